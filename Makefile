@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := $(shell find csrc stubs -type f -not -name '*.pyc') CMakeLists.txt
+C_FILES = $(shell find csrc stubs tests benchmarks examples -name '*.[ch]')
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.built
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.built $(VENV)/.test
+	$(BIN)/pytest -n 2
+
+bench: $(VENV)/.built $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+lint: $(VENV)/.built $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+clean:
+	rm -rf .venv .venv-* build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The install is editable, so only a change to native code needs a new one.
+$(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Makes Ascend NPU resources hard to leak, and a leak easy to find."""

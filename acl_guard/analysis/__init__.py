@@ -1,0 +1,1 @@
+"""Pure functions that judge snapshots: leaks, growth and the wait graph."""

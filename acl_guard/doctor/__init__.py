@@ -1,0 +1,1 @@
+"""Explains why a job hangs or died."""

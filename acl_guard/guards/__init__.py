@@ -1,0 +1,1 @@
+"""Context managers that own devices, memory, streams and events."""

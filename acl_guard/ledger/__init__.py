@@ -1,0 +1,1 @@
+"""Reads what processes hold: snapshots, the ledgers on this host, and recordings."""

@@ -1,0 +1,89 @@
+"""What one process held at one moment."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from acl_guard.ledger.model import (
+    Call,
+    Coverage,
+    DeviceState,
+    Finding,
+    Group,
+    Process,
+    Shortage,
+    Site,
+    StreamOp,
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Snapshot:
+    """The handles of one process, by site. `len()` counts those that are open."""
+
+    process: Process
+    time: float
+    groups: tuple[Group, ...] = ()
+    """One for each site, largest first, the reclaimed included."""
+    findings: tuple[Finding, ...] = ()
+    coverage: Coverage = field(default_factory=Coverage)
+    step: int = 0
+    init_count: int = 0
+    devices: tuple[DeviceState, ...] = ()
+    shortages: tuple[Shortage, ...] = ()
+    calls: tuple[Call, ...] = ()
+    stream_ops: tuple[StreamOp, ...] = ()
+    """The latest steps in the ordering of streams, oldest first."""
+    stream_ops_complete: bool = True
+    """Whether `stream_ops` reaches back to the start of the process."""
+
+    def __len__(self) -> int:
+        return sum(group.count for group in self.by_site())
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of pid {self.process.pid}: {len(self):,} open handles>"
+
+    def by_site(self) -> list[Group]:
+        """The open handles, grouped by kind and call site, largest first."""
+        return [group for group in self.groups if not group.reclaimed]
+
+    def diff(self, older: Snapshot) -> list[Group]:
+        """The change in each site's open handles since `older`, largest growth first."""
+        before = (replace(g, count=-g.count, bytes=-g.bytes) for g in older.by_site())
+        return [group for group in merge([*self.by_site(), *before]) if group.count or group.bytes]
+
+    def dump(self, path: str | os.PathLike[str]) -> None:
+        """Save this snapshot as a recording with one sample."""
+        from acl_guard.ledger import recording
+
+        recording.dump(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Snapshot:
+        """Read the last sample of a recording."""
+        from acl_guard.ledger import recording
+
+        return recording.load(path)
+
+
+def merge(groups: Iterable[Group]) -> list[Group]:
+    """Add up the groups of one process that share a site, and put the largest first."""
+    merged: dict[Site, Group] = {}
+    for group in groups:
+        first = merged.setdefault(group.site, group)
+        if first is not group:
+            merged[group.site] = replace(
+                first,
+                count=first.count + group.count,
+                bytes=first.bytes + group.bytes,
+                peak_count=max(first.peak_count, group.peak_count, first.count + group.count),
+                peak_bytes=max(first.peak_bytes, group.peak_bytes, first.bytes + group.bytes),
+            )
+    return largest_first(merged.values())
+
+
+def largest_first(groups: Iterable[Group]) -> list[Group]:
+    """Order groups by bytes, then by count."""
+    return sorted(groups, key=lambda group: (-group.bytes, -group.count))

@@ -1,0 +1,1 @@
+"""Checks whether a job may start or resume here."""

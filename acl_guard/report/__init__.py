@@ -1,0 +1,1 @@
+"""Renders verdicts as text, JSON, HTML and metrics."""

@@ -1,0 +1,8 @@
+"""Keeps text from users' programs and files from acting on a terminal."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and lone surrogates, so that `text` shows as one plain line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

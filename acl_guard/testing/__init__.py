@@ -1,0 +1,1 @@
+"""Leak gates and fault injection for test suites."""
