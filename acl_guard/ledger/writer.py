@@ -1,0 +1,156 @@
+"""Writes one process's recording, a transaction at a time, and keeps it small."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import random
+import sqlite3
+import uuid
+import zlib
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from acl_guard.errors import InputError
+from acl_guard.ledger import codec, schema
+from acl_guard.ledger.snapshot import Snapshot
+
+MAX_SAMPLES = 4096
+MAX_BYTES = 40_000_000
+_FEWEST_SAMPLES = 64
+_PATIENCE = 2.0  # Seconds to wait for a reader before the sample is given up.
+
+
+class Sample(NamedTuple):
+    """A snapshot, and what the host said at that time."""
+
+    snapshot: Snapshot
+    rss: int | None = None
+    io_pressure: float | None = None
+
+
+class TakenError(InputError):
+    """The file is another process's recording."""
+
+
+class Writer:
+    """Appends to the recording at `path`. No file stays open between calls."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self._encoder: codec.Encoder | None = None
+
+    def append(self, samples: Iterable[Sample], *, last: bool = False) -> None:
+        """Add all of `samples`, or raise OSError and add none. `last` says that no more follow."""
+        if not self.path.exists() or not self.path.stat().st_size:
+            self.replace(samples, last=last)
+        else:
+            self._write(self.path, list(samples), last)
+
+    def replace(self, samples: Iterable[Sample], *, last: bool = False) -> None:
+        """Start a new recording. It takes the place of the old file only once it is whole."""
+        target = self.path.resolve()
+        if target.exists() and not target.is_file():
+            raise InputError(f"{self.path} is not a regular file. Name a file to write.")
+        draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+        try:
+            draft.touch()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+        try:
+            self._write(draft, list(samples), last, new=True)
+            schema.journal_of(target).unlink(missing_ok=True)  # It would be applied to our file.
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+            schema.journal_of(draft).unlink(missing_ok=True)
+
+    def _write(self, path: Path, samples: list[Sample], last: bool, new: bool = False) -> None:
+        # After a failure the encoder knows of records that the file lacks, so it is dropped.
+        encoder, self._encoder = self._encoder, None
+        snapshot = samples[-1].snapshot
+        try:
+            with closing(schema.connect(path, _PATIENCE)) as db:
+                db.executescript(f"BEGIN IMMEDIATE; {schema.CREATE if new else ''}")
+                owner = db.execute("SELECT value FROM latest WHERE field = 'process'").fetchone()
+                if owner and schema.parse_all(owner)[0]["id"] != snapshot.process.id:
+                    raise TakenError(f"{path} is the recording of another process.")
+                if encoder is None or encoder.sizes != _table_sizes(db):
+                    encoder = codec.Encoder(schema.read_tables(db))
+                for sample in samples:
+                    _insert(db, encoder, sample)
+                _set_latest(db, encoder, snapshot, last)
+                _thin(db)
+                db.execute("COMMIT")
+        except sqlite3.Error as error:
+            raise OSError(f"cannot write {self.path}: {error}") from error
+        self._encoder = encoder
+
+
+def _table_sizes(db: sqlite3.Connection) -> dict[type, int]:
+    return {
+        cls: db.execute(f"SELECT coalesce(max(id) + 1, 0) FROM {name}").fetchone()[0]
+        for cls, name in schema.TABLE_OF.items()
+    }
+
+
+def _insert(db: sqlite3.Connection, encoder: codec.Encoder, sample: Sample) -> None:
+    snapshot = sample.snapshot
+    rows = sorted(
+        (encoder.number(g.site), g.count, g.bytes, g.peak_count, g.peak_bytes)
+        for g in snapshot.groups
+    )
+    db.execute(
+        "INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            snapshot.time,
+            snapshot.step,
+            sample.rss,
+            sample.io_pressure,
+            sum(call.in_flight for call in snapshot.calls),
+            schema.to_text(encoder.encode(snapshot.devices)),
+            zlib.compress(np.array(rows, "<i8").T.tobytes()),
+        ),
+    )
+
+
+def _set_latest(
+    db: sqlite3.Connection, encoder: codec.Encoder, snapshot: Snapshot, last: bool
+) -> None:
+    fields = {field.name: getattr(snapshot, field.name) for field in dataclasses.fields(snapshot)}
+    for name, value in (fields | {"finished": last}).items():
+        db.execute(
+            "REPLACE INTO latest VALUES (?, ?)", (name, schema.to_text(encoder.encode(value)))
+        )
+    for cls, number, record in encoder.fresh:
+        table = schema.TABLE_OF[cls]
+        db.execute(f"INSERT INTO {table} VALUES (?, ?)", (number, schema.to_text(record)))
+    encoder.fresh.clear()
+
+
+def _thin(db: sqlite3.Connection) -> None:
+    """Keep the first sample and the newest quarter, and spread the rest evenly over the run."""
+    while True:
+        (count,) = db.execute("SELECT count(*) FROM samples").fetchone()
+        pages, free, size = (
+            db.execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        if count <= _FEWEST_SAMPLES or (
+            count <= MAX_SAMPLES and (pages - free) * size <= MAX_BYTES
+        ):
+            return
+        ids = [row[0] for row in db.execute("SELECT id FROM samples ORDER BY id")]
+        kept = min(count, MAX_SAMPLES)
+        old = ids[1 : -(kept // 4)]
+        # A power of two, so that each stretch is made of whole earlier ones and none is empty.
+        stretch = 1 << ((old[-1] - old[0]) // (kept * 5 // 8)).bit_length()
+        # A fixed stride would beat against a periodic load, and make it look like a slow climb.
+        random.Random(ids[-1]).shuffle(old)
+        survivors = {number // stretch: number for number in old}
+        doomed = sorted(set(old) - set(survivors.values()))
+        db.executemany("DELETE FROM samples WHERE id = ?", [(number,) for number in doomed])
