@@ -1,0 +1,199 @@
+/* Host functions, which run on a thread of the runtime's, and callbacks, which run on the thread
+ * that the program subscribed. Either holds up its stream until it returns. */
+#include "work.h"
+
+/* A program may wait for a host function by means of its own, so one cannot be put off for ever. */
+#define HOST_FUNCTION_DELAY 0.05
+
+typedef struct {
+    Object object;
+    Stream *stream;
+} Subscription;
+
+/* Only the serving thread may run these tasks. Another that needs one says so, and waits. */
+static Outcome ask_host_thread(Task *task) {
+    if (!task->is_needed)
+        announce_change();
+    task->is_needed = true;
+    return BLOCKED;
+}
+
+static void release_host_function(Task *task) {
+    task->stream->host_functions--;
+}
+
+static void release_callback(Task *task) {
+    task->stream->callbacks--;
+}
+
+static const TaskType host_function = {ask_host_thread, release_host_function};
+static const TaskType callback = {ask_host_thread, release_callback};
+
+/* The stream's first task, if it is of that type and free to run. */
+static Task *runnable(const Stream *stream, const TaskType *type) {
+    Task *task = TAILQ_FIRST(&stream->tasks);
+    bool is_stopped = stream->pauses || stream->hosting || stream_fault(stream);
+    return task && task->type == type && !is_stopped ? task : NULL;
+}
+
+/* Call the stream's first task. Blocks; the caller holds the stream. */
+static void call_first(Stream *stream) {
+    const Task task = *TAILQ_FIRST(&stream->tasks);
+    const char *caller = current_function();
+    stream->hosting = true;
+    sim.host_calls++;
+    sim.hosting_threads++;
+    unlock();
+    task.function(task.argument);
+    enter(caller);
+    sim.hosting_threads--;
+    stream->hosting = false;
+    if (stream->object.open)
+        finish_first(stream);
+}
+
+static void *serve_host_functions(void *held_stream) {
+    Stream *stream = held_stream;
+    lock();
+    double due = now() + HOST_FUNCTION_DELAY;
+    while (stream->host_functions) {
+        Task *task = runnable(stream, &host_function);
+        bool is_due = now() >= due;
+        if (task && (task->is_needed || is_due))
+            call_first(stream);
+        else if (!is_due || !advance_afresh(stream))
+            await_change(is_due ? deadline_after(-1) : due);
+    }
+    stream->has_worker = false;
+    object_drop(stream);
+    unlock();
+    return NULL;
+}
+
+static void submit_call(Stream *stream, const TaskType *type, aclrtCallback function,
+                        void *argument) {
+    Task *task = submit(stream, type);
+    task->function = function;
+    task->argument = argument;
+}
+
+aclError queue_host_function(Stream *stream, aclrtCallback function, void *argument) {
+    TRY(make_room(stream));
+    if (!stream->has_worker) {
+        if (!start_thread(serve_host_functions, stream))
+            return fail(RT_INTERNAL_ERROR, "no thread could be started for the host function");
+        object_hold(stream);
+        stream->has_worker = true;
+    }
+    submit_call(stream, &host_function, function, argument);
+    stream->host_functions++;
+    return OK;
+}
+
+static aclError launch_host_function(aclrtStream handle, aclrtCallback function, void *argument) {
+    Stream *stream;
+    REQUIRE(function != NULL);
+    TRY(stream_in_context(handle, &stream));
+    if (stream->subscription)
+        return fail(RT_STREAM_SUBSCRIBE, "the stream is subscribed to a thread of the program's");
+    if (stream->capture)
+        return capture_host_function(stream, function, argument);
+    return queue_host_function(stream, function, argument);
+}
+
+static aclError launch_callback(aclrtCallback function, void *argument, int block_type,
+                                aclrtStream handle) {
+    Stream *stream;
+    REQUIRE(function != NULL);
+    REQUIRE(block_type == 0 || block_type == 1);
+    TRY(stream_in_context(handle, &stream));
+    if (!stream->subscription)
+        return fail(RT_STREAM_NO_CB_REG, "no thread is subscribed to stream %u", stream->id);
+    if (stream->capture)
+        return capture_host_function(stream, function, argument);
+    TRY(make_room(stream));
+    submit_call(stream, &callback, function, argument);
+    stream->callbacks++;
+    return OK;
+}
+
+static void on_subscription_close(Object *object) {
+    ((Subscription *)object)->stream->subscription = NULL;
+    announce_change();
+}
+
+static aclError subscribe(uint64_t thread, aclrtStream handle) {
+    Stream *stream;
+    TRY(stream_in_context(handle, &stream));
+    if (stream->subscription)
+        return fail(RT_STREAM_SUBSCRIBE, "stream %u already has a subscriber", stream->id);
+    Subscription *subscription = object_new(SUBSCRIPTION, sizeof *subscription, NO_DEVICE);
+    subscription->object.on_close = on_subscription_close;
+    subscription->stream = stream;
+    stream->subscription = &subscription->object;
+    stream->subscriber = thread;
+    return OK;
+}
+
+static aclError unsubscribe(uint64_t thread, aclrtStream handle) {
+    Stream *stream;
+    TRY(stream_in_context(handle, &stream));
+    if (!stream->subscription || stream->subscriber != thread)
+        return fail(RT_STREAM_SUBSCRIBE, "that thread is not subscribed to stream %u", stream->id);
+    object_close(stream->subscription);
+    return OK;
+}
+
+/* Bring one of this thread's streams as far as its next callback. `ready` is NULL if none can be.
+ */
+static aclError find_callback(Stream **ready) {
+    Subscription *subscription;
+    bool is_subscribed = false;
+    EACH(subscription, SUBSCRIPTION) {
+        Stream *stream = subscription->stream;
+        if (stream->subscriber != (uint64_t)pthread_self())
+            continue;
+        is_subscribed = true;
+        while (stream->callbacks && advance_afresh(stream))
+            continue;
+        if (runnable(stream, &callback))
+            *ready = stream;
+    }
+    return is_subscribed ? OK : fail(RT_THREAD_SUBSCRIBE, "this thread has no subscribed stream");
+}
+
+static aclError process_report(int32_t timeout) {
+    REQUIRE(timeout == -1 || timeout > 0);
+    double deadline = deadline_after(timeout);
+    Stream *stream = NULL;
+    do
+        TRY(find_callback(&stream));
+    while (!stream && await_change(deadline));
+    if (!stream)
+        return RT_REPORT_TIMEOUT;
+    object_hold(stream);
+    call_first(stream);
+    object_drop(stream);
+    return OK;
+}
+
+API aclError aclrtLaunchHostFunc(aclrtStream stream, aclrtCallback fn, void *args) {
+    return CALL(launch_host_function(stream, fn, args));
+}
+
+API aclError aclrtLaunchCallback(aclrtCallback fn, void *userData, int blockType,
+                                 aclrtStream stream) {
+    return CALL(launch_callback(fn, userData, blockType, stream));
+}
+
+API aclError aclrtSubscribeReport(uint64_t threadId, aclrtStream stream) {
+    return CALL(subscribe(threadId, stream));
+}
+
+API aclError aclrtUnSubscribeReport(uint64_t threadId, aclrtStream stream) {
+    return CALL(unsubscribe(threadId, stream));
+}
+
+API aclError aclrtProcessReport(int32_t timeout) {
+    return CALL(process_report(timeout));
+}

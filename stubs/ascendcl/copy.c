@@ -1,0 +1,276 @@
+/* Copies and memsets, and the violations that hardware would let them commit in silence. */
+#include "work.h"
+
+#include <math.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { LAST_COPY_KIND = 7 };
+
+static const char *verb(const Transfer *transfer) {
+    return transfer->source ? "copy" : "memset";
+}
+
+static bool overlaps(const char *first, size_t first_size, const char *second, size_t second_size) {
+    return (uintptr_t)first - (uintptr_t)second < second_size ||
+           (uintptr_t)second - (uintptr_t)first < first_size;
+}
+
+static Block *block_in_list(Kind kind, const char *address) {
+    Block *block;
+    EACH(block, kind) {
+        if (overlaps(address, 1, block->start, block->size))
+            break;
+    }
+    return block;
+}
+
+/* Find the block under one end of a transfer, or NULL for pageable memory. A transfer that runs
+ * past the block succeeds, as on hardware, but is cut short so that it harms nothing. */
+static aclError locate(Transfer *transfer, const char *address, Block **found) {
+    Block *block = NULL;
+    bool is_ours = heap_find(address, &block);
+    if (!is_ours && (block = block_in_list(VIRTUAL_RANGE, address))) {
+        is_ours = true;
+        block = is_mapped(address, transfer->count) ? block : NULL;
+    }
+    if (!is_ours)
+        block = block_in_list(REGISTERED_MEMORY, address);
+    if (is_ours && !block) {
+        violation("stale-handle", transfer->mark,
+                  "a %s of %zu bytes uses %p, which has been freed or is not mapped",
+                  verb(transfer), transfer->count, (const void *)address);
+        return fail(RT_PARAM_INVALID, "%p is not allocated memory", (const void *)address);
+    }
+    *found = block;
+    if (!block)
+        return OK;
+    size_t offset = (size_t)(address - block->start);
+    size_t room = offset < block->size ? block->size - offset : 0;
+    if (transfer->count > room) {
+        violation("copy-out-of-bounds", transfer->mark,
+                  "a %s of %zu bytes at offset %zu runs past the end of the %zu bytes of %s at %p",
+                  verb(transfer), transfer->count, offset, block->size,
+                  kind_names[block->object.kind], (void *)block->start);
+        transfer->count = room;
+    }
+    return OK;
+}
+
+static aclError locate_ends(Transfer *transfer) {
+    TRY(locate(transfer, transfer->target, &transfer->target_block));
+    if (transfer->source)
+        return locate(transfer, transfer->source, &transfer->source_block);
+    if (!transfer->target_block)
+        return fail(RT_PARAM_INVALID, "%p is neither device memory nor pinned memory",
+                    (void *)transfer->target);
+    return OK;
+}
+
+static void move_bytes(const Transfer *transfer) {
+    if (transfer->source)
+        memmove(transfer->target, transfer->source, transfer->count);
+    else
+        memset(transfer->target, transfer->value, transfer->count);
+}
+
+static uint64_t digest(const char *bytes, size_t count) {
+    uint64_t state = 0, word;
+    for (; count >= sizeof word; bytes += sizeof word, count -= sizeof word) {
+        memcpy(&word, bytes, sizeof word);
+        state = (state ^ word) * 0x9E3779B97F4A7C15u;
+        state ^= state >> 32;
+    }
+    word = 0;
+    memcpy(&word, bytes, count);
+    return state ^ word;
+}
+
+/* Rises whenever queued work, which has every right to, may have written to the source. */
+static uint64_t lawful_writes(const Transfer *transfer) {
+    const Block *block = transfer->source_block;
+    return sim.host_calls + (block ? block->writes : sim.pageable_writes);
+}
+
+/* Behind a wait whose record has yet to be queued, the host may still fill the source. */
+static void watch_source(Transfer *transfer) {
+    Kind kind = transfer->source_block ? transfer->source_block->object.kind : HOST_MEMORY;
+    bool on_host = transfer->source && (kind == HOST_MEMORY || kind == REGISTERED_MEMORY);
+    transfer->watches_source = on_host && !sim.open_gates && !sim.hosting_threads;
+    if (transfer->watches_source) {
+        transfer->digest = digest(transfer->source, transfer->count);
+        transfer->writes_seen = lawful_writes(transfer);
+    }
+}
+
+static bool has_vanished(const Block *block, const char *address, size_t count) {
+    if (block || !address)
+        return false;
+    size_t offset = (uintptr_t)address % (size_t)sysconf(_SC_PAGESIZE);
+    return msync((void *)(address - offset), count + offset, MS_ASYNC) != 0;
+}
+
+static Outcome run_transfer(Task *task) {
+    Transfer *transfer = &task->transfer;
+    if (!transfer->count)
+        return RAN;
+    if (has_vanished(transfer->source_block, transfer->source, transfer->count) ||
+        has_vanished(transfer->target_block, transfer->target, transfer->count)) {
+        violation("freed-while-queued", transfer->mark,
+                  "pageable memory was freed while a copy of %zu bytes was queued on stream %p",
+                  transfer->count, (void *)task->stream);
+        return RAN;
+    }
+    if (transfer->watches_source && transfer->writes_seen == lawful_writes(transfer) &&
+        transfer->digest != digest(transfer->source, transfer->count))
+        violation("source-changed-while-queued", transfer->mark,
+                  "the %zu bytes of host memory at %p changed while a copy from them was queued on "
+                  "stream %p",
+                  transfer->count, (const void *)transfer->source, (void *)task->stream);
+    move_bytes(transfer);
+    if (transfer->target_block)
+        transfer->target_block->writes++;
+    else
+        sim.pageable_writes++;
+    return RAN;
+}
+
+static void pin(Block *block) {
+    if (block)
+        ((Block *)object_hold(block))->queued++;
+}
+
+static void unpin(Block *block) {
+    if (block) {
+        block->queued--;
+        object_drop(block);
+    }
+}
+
+static void release_transfer(Task *task) {
+    unpin(task->transfer.target_block);
+    unpin(task->transfer.source_block);
+}
+
+static const TaskType transferring = {run_transfer, release_transfer};
+
+/* Part of `block` is going away: report the queued transfers that use it, and make them void. */
+void cancel_transfers(const Block *block, const char *start, size_t size) {
+    Stream *stream;
+    Task *task;
+    if (!block->queued)
+        return;
+    LIST_FOREACH(stream, &sim.busy_streams, busy) {
+        TAILQ_FOREACH(task, &stream->tasks, in_stream) {
+            Transfer *transfer = &task->transfer;
+            if (task->type != &transferring || !transfer->count)
+                continue;
+            bool reads =
+                transfer->source && overlaps(transfer->source, transfer->count, start, size);
+            if (!reads && !overlaps(transfer->target, transfer->count, start, size))
+                continue;
+            /* A stream that has failed will never touch the memory. */
+            if (!stream_fault(stream))
+                violation("freed-while-queued", transfer->mark,
+                          "%s released the %zu bytes of %s at %p while a %s %s them was queued on "
+                          "stream %p",
+                          current_function(), size, kind_names[block->object.kind],
+                          (const void *)start, verb(transfer), reads ? "from" : "to",
+                          (void *)stream);
+            transfer->count = 0;
+        }
+    }
+}
+
+static bool is_pageable(const Transfer *transfer) {
+    return !transfer->target_block || (transfer->source && !transfer->source_block);
+}
+
+/* Current CANN finishes a copy of pageable memory before it returns, so this can block. Older
+ * versions promise no such thing. */
+aclError queue_transfer(Stream *stream, Transfer transfer) {
+    TRY(make_room(stream));
+    TRY(locate_ends(&transfer));
+    bool blocks = is_pageable(&transfer) && !old_cann();
+    if (!blocks)
+        watch_source(&transfer);
+    pin(transfer.target_block);
+    pin(transfer.source_block);
+    Task *task = submit(stream, &transferring);
+    task->transfer = transfer;
+    uint64_t position = stream->submitted;
+    aclError error = blocks ? run_until(stream, position, INFINITY) : OK;
+    if (error && stream->finished < position)
+        task->transfer.count = 0; /* The caller is now free to reuse its memory. */
+    return error;
+}
+
+static aclError check_arguments(const Transfer *transfer, size_t limit) {
+    REQUIRE(transfer->target != NULL);
+    if (transfer->count > limit)
+        return fail(RT_PARAM_INVALID, "count=%zu is more than the destination's %zu bytes",
+                    transfer->count, limit);
+    return OK;
+}
+
+static aclError transfer_now(Transfer transfer, size_t limit) {
+    Context *context;
+    TRY(check_arguments(&transfer, limit));
+    TRY(current_context(&context));
+    if (capture_forbids_blocking())
+        return fail(RT_CAPTURE_MODE_NOT_SUPPORT, "a synchronous %s during a capture is refused",
+                    verb(&transfer));
+    TRY(locate_ends(&transfer));
+    move_bytes(&transfer);
+    return OK;
+}
+
+static aclError transfer_later(Transfer transfer, size_t limit, aclrtStream handle) {
+    Stream *stream;
+    TRY(check_arguments(&transfer, limit));
+    TRY(stream_in_context(handle, &stream));
+    transfer.mark = observer_mark();
+    if (!stream->capture)
+        return queue_transfer(stream, transfer);
+    TRY(locate_ends(&transfer));
+    if (is_pageable(&transfer) && capture_forbids_blocking())
+        return fail(RT_CAPTURE_MODE_BLOCK_ASYNC, "a copy of pageable memory cannot be captured");
+    return capture_transfer(stream, transfer);
+}
+
+/* `stream` points to the stream's handle, or is NULL for a synchronous call. */
+static aclError copy(void *target, size_t limit, const void *source, size_t count, int kind,
+                     aclrtStream *stream) {
+    if (!count)
+        return old_cann() ? fail(RT_PARAM_INVALID, "count must be above 0") : OK;
+    REQUIRE(source != NULL);
+    REQUIRE(kind >= 0 && kind <= LAST_COPY_KIND);
+    Transfer transfer = {.target = target, .source = source, .count = count};
+    return stream ? transfer_later(transfer, limit, *stream) : transfer_now(transfer, limit);
+}
+
+static aclError fill(void *target, size_t limit, int value, size_t count, aclrtStream *stream) {
+    if (!count)
+        return old_cann() ? fail(RT_PARAM_INVALID, "count must be above 0") : OK;
+    Transfer transfer = {.target = target, .value = value, .count = count};
+    return stream ? transfer_later(transfer, limit, *stream) : transfer_now(transfer, limit);
+}
+
+API aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count, int kind) {
+    return CALL(copy(dst, destMax, src, count, kind, NULL));
+}
+
+API aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t count, int kind,
+                              aclrtStream stream) {
+    return CALL(copy(dst, destMax, src, count, kind, &stream));
+}
+
+API aclError aclrtMemset(void *devPtr, size_t maxCount, int32_t value, size_t count) {
+    return CALL(fill(devPtr, maxCount, value, count, NULL));
+}
+
+API aclError aclrtMemsetAsync(void *devPtr, size_t maxCount, int32_t value, size_t count,
+                              aclrtStream stream) {
+    return CALL(fill(devPtr, maxCount, value, count, &stream));
+}

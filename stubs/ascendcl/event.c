@@ -1,0 +1,243 @@
+/* The public calls on events, and which of them each kind of event allows. */
+#include "work.h"
+
+enum {
+    COMBINABLE_FLAGS = EVENT_SYNC | EVENT_STREAM_PROGRESS | EVENT_TIME_LINE | 0x4,
+    SOLE_FLAGS = EVENT_DEVICE_USE_ONLY | EVENT_EXTERNAL | EVENT_IPC,
+};
+
+static aclError unsupported(const Event *event) {
+    return fail(RT_FEATURE_NOT_SUPPORT, "%s event with flag 0x%x does not support this operation",
+                event->is_ex ? "an Ex" : "an", event->flags);
+}
+
+static EventModel model_for(uint32_t flags, bool is_ex) {
+    if (flags & (EVENT_DEVICE_USE_ONLY | EVENT_EXTERNAL))
+        return ID_FOR_LIFE;
+    if (flags == EVENT_PLAIN)
+        return old_cann() ? ID_UNTIL_RESET : ID_PER_RECORD;
+    if (!(flags & (EVENT_SYNC | EVENT_IPC)))
+        return UNWAITABLE;
+    return is_ex ? ID_PER_RECORD : ID_FOR_LIFE;
+}
+
+static aclError create_event(aclrtEvent *handle, uint32_t flags, bool is_ex) {
+    int device;
+    REQUIRE(handle != NULL);
+    if (is_ex && old_cann())
+        return fail(RT_FEATURE_NOT_SUPPORT, "this version of CANN has no Ex events");
+    bool is_sole = (flags & SOLE_FLAGS) && !(flags & (flags - 1));
+    if (!flags || (!is_sole && (flags & ~(uint32_t)COMBINABLE_FLAGS)))
+        return fail(RT_PARAM_INVALID, "0x%x is not a valid event flag", flags);
+    TRY(current_device(&device));
+    Event *event = event_open(EVENT, device, model_for(flags, is_ex));
+    event->flags = flags;
+    event->is_ex = is_ex;
+    aclError error = event->model == ID_FOR_LIFE ? event_take_id(event) : OK;
+    if (error)
+        object_close(event);
+    else
+        *handle = event;
+    return error;
+}
+
+static aclError record_event(aclrtEvent handle, aclrtStream stream_handle) {
+    Event *event;
+    Stream *stream;
+    TRY(object_get(EVENT, handle, &event));
+    TRY(stream_in_context(stream_handle, &stream));
+    if (!stream->capture)
+        return queue_record(event, stream);
+    bool may_capture = event->is_ex || event->flags == EVENT_EXTERNAL;
+    return may_capture ? capture_record(event, stream) : unsupported(event);
+}
+
+static aclError wait_event(aclrtStream stream_handle, aclrtEvent handle, uint32_t seconds) {
+    Event *event;
+    Stream *stream;
+    TRY(object_get(EVENT, handle, &event));
+    if (event->model == UNWAITABLE)
+        return unsupported(event);
+    TRY(stream_in_context(stream_handle, &stream));
+    if (stream->capture || is_being_captured(event))
+        return capture_wait(event, stream);
+    if (!event->latest && !event->is_ex && event->model != ID_FOR_LIFE)
+        return fail(RT_PARAM_INVALID, "the event has not been recorded");
+    return queue_wait(event, stream, seconds, false);
+}
+
+static aclError reset_event(aclrtEvent handle, aclrtStream stream_handle) {
+    Context *context;
+    Event *event;
+    Stream *stream;
+    TRY(object_get(EVENT, handle, &event));
+    TRY(current_context(&context));
+    if (event->is_ex || event->model == UNWAITABLE)
+        return unsupported(event);
+    TRY(stream_in_context(stream_handle, &stream));
+    return stream->capture ? OK : queue_reset(event, stream);
+}
+
+static aclError observable_event(aclrtEvent handle, Event **event) {
+    TRY(object_get(EVENT, handle, event));
+    if (is_being_captured(*event))
+        return fail(RT_EVENT_CAPTURED, "the event was recorded in a capture that has not ended");
+    return OK;
+}
+
+/* The stream on which the latest record is still queued, or NULL. */
+static Stream *pending_on(const Event *event) {
+    return event->latest ? event->latest->stream : NULL;
+}
+
+static aclError synchronize_event(aclrtEvent handle, int32_t timeout) {
+    Event *event;
+    TRY(observable_event(handle, &event));
+    TRY(check_timeout(timeout));
+    Stream *stream = pending_on(event);
+    if (!stream)
+        return OK;
+    hold_for_call(&stream->object);
+    aclError error = run_until(stream, event->latest->position, deadline_after(timeout));
+    if (error == RT_STREAM_SYNC_TIMEOUT)
+        return fail(RT_EVENT_SYNC_TIMEOUT, "Event synchronize timeout, stream_id=%u", stream->id);
+    return error;
+}
+
+/* A query that answers "not ready" moves things on by one task, so that polling ends. */
+static aclError nudge(Stream *stream) {
+    return !stream || advance_afresh(stream) ? OK : report_fault(sim.obstacle);
+}
+
+static aclError query_recorded(aclrtEvent handle, int *complete) {
+    Event *event;
+    REQUIRE(complete != NULL);
+    TRY(observable_event(handle, &event));
+    *complete = event->latest ? !pending_on(event) : event->is_ex;
+    return nudge(pending_on(event));
+}
+
+static aclError query_event(aclrtEvent handle, int *not_ready) {
+    Event *event;
+    REQUIRE(not_ready != NULL);
+    TRY(observable_event(handle, &event));
+    if (event->is_ex)
+        return unsupported(event);
+    *not_ready = !event->latest || pending_on(event);
+    return nudge(pending_on(event));
+}
+
+static aclError query_waits(aclrtEvent handle, int *not_ready) {
+    Event *event;
+    Task *wait;
+    REQUIRE(not_ready != NULL);
+    TRY(observable_event(handle, &event));
+    if (event->is_ex)
+        return unsupported(event);
+    *not_ready = !TAILQ_EMPTY(&event->waits);
+    TAILQ_FOREACH(wait, &event->waits, of_event) {
+        if (advance_afresh(wait->stream))
+            break;
+        TRY(report_fault(sim.obstacle));
+    }
+    return OK;
+}
+
+static aclError elapsed_time(float *milliseconds, aclrtEvent from, aclrtEvent to) {
+    Event *start, *end;
+    REQUIRE(milliseconds != NULL);
+    TRY(observable_event(from, &start));
+    TRY(observable_event(to, &end));
+    if (!start->latest || !end->latest)
+        return fail(RT_INTERNAL_ERROR, "an event has not been recorded");
+    if (!start->latest->time || !end->latest->time)
+        return fail(RT_EVENT_TIMESTAMP_INVALID, "an event is unfinished, or lacks TIME_LINE");
+    *milliseconds = (float)((end->latest->time - start->latest->time) * 1e3);
+    return OK;
+}
+
+static aclError get_event_id(aclrtEvent handle, uint32_t *id) {
+    Event *event;
+    REQUIRE(id != NULL);
+    TRY(object_get(EVENT, handle, &event));
+    if (!event->has_id && !(event->latest && event->latest->id_users))
+        return fail(RT_INTERNAL_ERROR, "the event holds no ID");
+    *id = event->has_id ? event->id : event->latest->id;
+    return OK;
+}
+
+static aclError set_op_wait_timeout(uint32_t seconds) {
+    TRY(require_feature(HAS_WAIT_TIMEOUT));
+    sim.op_wait_seconds = seconds;
+    return OK;
+}
+
+API aclError aclrtCreateEvent(aclrtEvent *event) {
+    return CALL(create_event(event, EVENT_PLAIN, false));
+}
+
+API aclError aclrtCreateEventWithFlag(aclrtEvent *event, uint32_t flag) {
+    return CALL(create_event(event, flag, false));
+}
+
+API aclError aclrtCreateEventExWithFlag(aclrtEvent *event, uint32_t flag) {
+    return CALL(create_event(event, flag, true));
+}
+
+/* The event is this process's own: it hears nothing of the exporter's records. */
+API aclError aclrtIpcOpenEventHandle(aclrtIpcEventHandle handle, aclrtEvent *event) {
+    return CALL(create_event(event, EVENT_IPC, true));
+}
+
+API aclError aclrtDestroyEvent(aclrtEvent event) {
+    return CALL(object_destroy(EVENT, event));
+}
+
+API aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
+    return CALL(record_event(event, stream));
+}
+
+API aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
+    return CALL(reset_event(event, stream));
+}
+
+API aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
+    return CALL(wait_event(stream, event, 0));
+}
+
+API aclError aclrtStreamWaitEventWithTimeout(aclrtStream stream, aclrtEvent event,
+                                             int32_t timeout) {
+    return CALL(wait_event(stream, event, (uint32_t)timeout));
+}
+
+API aclError aclrtSetOpWaitTimeout(uint32_t timeout) {
+    return CALL(set_op_wait_timeout(timeout));
+}
+
+API aclError aclrtSynchronizeEvent(aclrtEvent event) {
+    return CALL(synchronize_event(event, -1));
+}
+
+API aclError aclrtSynchronizeEventWithTimeout(aclrtEvent event, int32_t timeout) {
+    return CALL(synchronize_event(event, timeout));
+}
+
+API aclError aclrtQueryEvent(aclrtEvent event, int *status) {
+    return CALL(query_event(event, status));
+}
+
+API aclError aclrtQueryEventStatus(aclrtEvent event, int *status) {
+    return CALL(query_recorded(event, status));
+}
+
+API aclError aclrtQueryEventWaitStatus(aclrtEvent event, int *status) {
+    return CALL(query_waits(event, status));
+}
+
+API aclError aclrtEventElapsedTime(float *ms, aclrtEvent startEvent, aclrtEvent endEvent) {
+    return CALL(elapsed_time(ms, startEvent, endEvent));
+}
+
+API aclError aclrtGetEventId(aclrtEvent event, uint32_t *eventId) {
+    return CALL(get_event_id(event, eventId));
+}

@@ -1,0 +1,171 @@
+/* The simulator's state, and what its files offer one another.
+ *
+ * One lock guards everything. A public function is one `CALL(...)`, and all that is declared here
+ * runs with the lock held. Only functions that are said to block let go of it. */
+#pragma once
+
+#include "acl.h"
+#include "settings.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/queue.h>
+
+enum { NO_DEVICE = -1, CALL_SLOTS = 1021, MAX_VIOLATIONS = 1000, SIZE_CLASSES = 48 };
+
+/* The head of everything that has a handle. */
+typedef struct Object {
+    struct Object *next_in_bucket;
+    LIST_ENTRY(Object) of_kind;
+    void (*on_close)(struct Object *); /* Gives back what the handle holds. May be NULL. */
+    void (*on_free)(struct Object *);  /* Runs when the last reference goes. May be NULL. */
+    uintptr_t key;
+    Kind kind;
+    int device; /* Closing this device closes the object. */
+    int references;
+    bool open;
+    bool internal; /* The runtime's own, so left out of the program's counts. */
+} Object;
+
+typedef struct Block Block;
+typedef struct Event Event;
+typedef struct Graph Graph;
+typedef struct Record Record;
+typedef struct Slot Slot;
+typedef struct Span Span;
+typedef struct Stream Stream;
+typedef struct Task Task;
+typedef TAILQ_HEAD(, Task) Tasks;
+
+typedef struct {
+    Object object;
+    uint64_t serial; /* Tells this context from a later one at the same address. */
+    Stream *default_stream;
+    int hidden_streams;
+    aclError fault; /* Spread from a stream that stops on failure. */
+} Context;
+
+typedef struct {
+    uint32_t *spare, spare_count, capacity, next;
+} Ids;
+
+typedef struct {
+    Context primary;
+    int set_count;
+    int contexts; /* The device is open while there is one. */
+    Ids ids[RESOURCE_COUNT];
+} Device;
+
+typedef struct {
+    const char *code;
+    char *message;
+} Violation;
+
+typedef struct {
+    bool ready;
+    bool finalized;
+    uint64_t init_count;
+    Device devices[MAX_DEVICES];
+    int open_devices;
+    uint64_t serial;
+
+    Object **buckets;
+    size_t bucket_count, object_count;
+    LIST_HEAD(, Object) objects[KIND_COUNT];
+
+    Span **spans; /* By address. */
+    size_t span_count, span_capacity, scribbled;
+    Slot *spare_slots[2][SIZE_CLASSES];
+    int pages_file; /* Backs physical memory; 0 until needed. */
+    uint64_t pages_end;
+
+    LIST_HEAD(, Stream) busy_streams;
+    uint64_t search;     /* Numbers each walk along the waits. */
+    aclError obstacle;   /* The fault of a stream that the last walk met. */
+    uint64_t host_calls; /* Host functions started. */
+    int hosting_threads; /* Host functions running. */
+    uint64_t pageable_writes;
+    int open_gates; /* Queued waits that were ahead of their record. */
+    int captures;
+    uint32_t op_wait_seconds;
+
+    int64_t live[KIND_COUNT], reclaimed[KIND_COUNT];
+    int64_t held[RESOURCE_COUNT], peak[RESOURCE_COUNT], host_bytes;
+    struct {
+        const char *name;
+        uint64_t count;
+    } calls[CALL_SLOTS];
+    Violation violations[MAX_VIOLATIONS];
+    size_t violation_count;
+} Simulator;
+
+extern Simulator sim;
+
+/* runtime.c */
+#define CALL(work) (enter(__func__), leave(work))
+void enter(const char *function);
+aclError leave(aclError result);
+void lock(void);
+void unlock(void);
+const char *current_function(void);
+void hold_for_call(Object *object);
+double now(void);
+double deadline_after(int32_t milliseconds);
+void announce_change(void);
+bool await_change(double deadline);
+bool start_thread(void *(*run)(void *), void *argument);
+void *must(void *allocated) __attribute__((returns_nonnull));
+
+/* errors.c */
+void explain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+#define fail(code, ...) (explain(__VA_ARGS__), (code))
+void publish_error(const char *function, aclError code);
+#define REQUIRE(condition)                                                                         \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            return fail(INVALID_PARAM, "the argument check `%s` failed", #condition);              \
+    } while (0)
+
+/* usage.c */
+extern const char *const kind_names[KIND_COUNT];
+void count_call(const char *function);
+void violation(const char *code, uint32_t mark, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+uint32_t observer_mark(void);
+void write_report(void);
+void write_json_string(FILE *out, const char *text);
+
+/* objects.c */
+void *object_new(Kind kind, size_t size, int device);
+void object_open(Object *object, Kind kind, uintptr_t key, int device);
+void object_make_internal(Object *object);
+void *object_find(Kind kind, uintptr_t key);
+aclError object_get(Kind kind, const void *handle, void *out);
+void note_stale(Kind kind, const void *handle);
+#define stale(kind, handle) (note_stale(kind, handle), RT_INVALID_HANDLE)
+void *object_hold(void *object);
+void object_drop(void *object);
+void object_close(void *object);
+void object_reclaim(void *object);
+aclError object_destroy(Kind kind, const void *handle);
+#define EACH(item, kind)                                                                           \
+    for (item = (void *)LIST_FIRST(&sim.objects[kind]); item;                                      \
+         item = (void *)LIST_NEXT((Object *)item, of_kind))
+
+/* card.c */
+const char *card_join(const char *path);
+void card_leave(void);
+void card_forget(void);
+bool card_take(int device, Resource resource, int64_t amount);
+void card_give(int device, Resource resource, int64_t amount);
+int64_t card_available(int device, Resource resource);
+aclError exhausted(int device, Resource resource);
+bool id_take(int device, Resource resource, uint32_t *id);
+void id_give(int device, Resource resource, uint32_t id);
+
+/* device.c */
+aclError check_device(int32_t device);
+aclError require_feature(unsigned feature);
+aclError current_context(Context **context);
+aclError current_device(int *device);
+void forget_context(void);

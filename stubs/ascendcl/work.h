@@ -1,0 +1,171 @@
+/* Streams, the tasks queued on them, and the events and memory that tasks refer to. */
+#pragma once
+
+#include "sim.h"
+
+struct Stream {
+    Object object;
+    Context *context; /* Valid while the stream is open. */
+    LIST_ENTRY(Stream) busy;
+    Tasks tasks;
+    uint64_t submitted, finished;
+    uint64_t searched;
+    uint32_t id, flags;
+    int64_t event_tasks;   /* Queued tasks that may be keeping an event ID in use. */
+    int host_functions;    /* Queued by aclrtLaunchHostFunc. */
+    int callbacks;         /* Queued by aclrtLaunchCallback. */
+    int pauses;            /* No task runs while this is above zero. */
+    aclError fault;        /* Sticky: no task runs or is accepted. */
+    aclError unreported;   /* For the next synchronise, once. */
+    bool stops_on_failure; /* Its fault spreads to its context. */
+    bool has_failure_mode; /* The mode can be set only once. */
+    bool has_worker;       /* A thread is serving its host functions. */
+    bool hosting;          /* Its first task is running on a host thread. */
+    Object *subscription;  /* Of the thread that runs its callbacks, or NULL. */
+    uint64_t subscriber;   /* That thread's ID. */
+    Graph *capture;        /* Takes its tasks, or NULL. */
+};
+
+/* One aclrtRecordEvent call. */
+struct Record {
+    int references;
+    int id_users; /* The hardware ID, if it has one of its own, goes when the last of them does. */
+    uint32_t id;
+    int device;
+    Stream *stream;    /* NULL once the record has run. */
+    uint64_t position; /* It has run when its stream has finished this many tasks. */
+    double time;       /* 0 without a timestamp. */
+};
+
+typedef enum {
+    UNWAITABLE,     /* No SYNC flag and no ID: only for timing and progress. */
+    ID_PER_RECORD,  /* Ex and plain events: a wait is for the record before it. */
+    ID_FOR_LIFE,    /* Flag events and notifies: a wait is for a signal that a reset clears. */
+    ID_UNTIL_RESET, /* CANN 5's plain events: a signal too. */
+} EventModel;
+
+struct Event {
+    Object object;
+    EventModel model;
+    uint32_t flags, id;
+    bool is_ex, has_id, signalled;
+    bool was_reset; /* A reset was queued after the latest record. */
+    Record *latest;
+    Tasks records, waits; /* Those still queued. */
+    uint64_t capture;     /* The serial of the graph that captured the latest record, or 0. */
+};
+
+/* Memory that the runtime knows: allocated, registered or reserved. */
+struct Block {
+    Object object;
+    char *start;
+    size_t size;
+    int64_t charged; /* Against the device's memory or the host's. */
+    Slot *slot;
+    bool freeing;    /* A task that frees it is queued. */
+    int queued;      /* Ends of queued copies that lie in it. */
+    uint64_t writes; /* By tasks. */
+};
+
+/* A copy, or a memset if `source` is NULL. */
+typedef struct {
+    char *target;
+    const char *source;
+    size_t count;
+    int value;
+    Block *target_block, *source_block; /* NULL for pageable memory. */
+    uint32_t mark;
+    bool watches_source;
+    uint64_t digest, writes_seen;
+} Transfer;
+
+typedef enum {
+    BLOCKED,  /* Nothing that the task needs can run now. */
+    PROGRESS, /* A task that it needs ran instead. */
+    RAN,
+} Outcome;
+
+typedef struct {
+    Outcome (*attempt)(Task *);
+    void (*release)(Task *); /* When the task leaves its queue, run or not. May be NULL. */
+} TaskType;
+
+struct Task {
+    const TaskType *type;
+    Stream *stream;
+    TAILQ_ENTRY(Task) in_stream;
+    union {
+        Transfer transfer;
+        struct {
+            Event *event;
+            Record *record;
+            TAILQ_ENTRY(Task) of_event;
+            uint32_t timeout_seconds;
+            double expires;
+            bool uses_id, is_gate, resets;
+        };
+        struct {
+            aclrtCallback function;
+            void *argument;
+            bool is_needed;
+        };
+        Block *block;
+    };
+};
+
+/* queue.c */
+bool advance(Stream *stream);
+bool advance_afresh(Stream *stream);
+aclError stream_fault(const Stream *stream);
+aclError report_fault(aclError fault);
+aclError make_room(Stream *stream);
+Task *submit(Stream *stream, const TaskType *type);
+void finish_first(Stream *stream);
+aclError run_until(Stream *stream, uint64_t finished, double deadline);
+void discard_tasks(Stream *stream);
+
+/* stream.c */
+aclError stream_open(Context *context, uint32_t flags, Stream **opened);
+aclError stream_get(aclrtStream handle, Stream **stream);
+aclError stream_in_context(aclrtStream handle, Stream **stream);
+aclError check_stream_context(const Stream *stream);
+aclError synchronize_context(Context *context, int32_t timeout);
+aclError check_timeout(int32_t timeout);
+void close_streams(const Context *context);
+
+/* event_tasks.c */
+Event *event_open(Kind kind, int device, EventModel model);
+aclError event_take_id(Event *event);
+aclError queue_record(Event *event, Stream *stream);
+aclError queue_wait(Event *event, Stream *stream, uint32_t timeout_seconds, bool then_reset);
+aclError queue_reset(Event *event, Stream *stream);
+
+/* heap.c */
+Slot *heap_take(bool on_host, size_t size, Block *owner, char **start);
+void heap_give(Slot *slot);
+bool heap_find(const void *address, Block **owner);
+
+/* memory.c */
+aclError allocate(Kind kind, void **pointer, size_t size, size_t padding);
+aclError allocate_padded(void **pointer, size_t size);
+Block *block_open(Kind kind, int device, size_t size);
+aclError release_memory(Kind kind, void *pointer);
+
+/* copy.c */
+aclError queue_transfer(Stream *stream, Transfer transfer);
+void cancel_transfers(const Block *block, const char *start, size_t size);
+
+/* virtual.c */
+bool is_mapped(const char *start, size_t size);
+
+/* callback.c */
+aclError queue_host_function(Stream *stream, aclrtCallback function, void *argument);
+
+/* graph.c */
+aclError capture_transfer(Stream *stream, Transfer transfer);
+aclError capture_host_function(Stream *stream, aclrtCallback function, void *argument);
+aclError capture_record(Event *event, Stream *stream);
+aclError capture_wait(Event *event, Stream *stream);
+bool is_being_captured(const Event *event);
+bool capture_forbids_blocking(void);
+void close_graphs(const Context *context);
