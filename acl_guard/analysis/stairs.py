@@ -1,0 +1,143 @@
+"""Reads a series as a staircase, and judges it by when its rises came.
+
+This suits rare steps, and any series with so little noise that no stock curve would fit it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from acl_guard.analysis.blocks import Blocks, Climb, local_variance, long_run_variance
+from acl_guard.ledger.history import Floats, Integers
+
+_CLEAR = 3.5**2  # A rise must be this many squared standard errors.
+_WARM_UP = 0.1
+
+
+class Stairs(NamedTuple):
+    """The staircase that fits best. Rise `n` is `sizes[n]` high, and follows block `after[n]`."""
+
+    after: Integers
+    sizes: Floats
+    residuals: Floats
+    variance: float
+
+
+def fit(blocks: Blocks) -> Stairs:
+    """Fit a curve that never falls, and merge the levels that noise could have set apart."""
+    levels, widths = _isotonic(blocks.y)
+    residuals = blocks.y - np.repeat(levels, widths)
+    variance = max(long_run_variance(residuals, len(levels)), blocks.least_variance, 1e-12)
+    if residuals.any():  # The fit soaks up some of the noise.
+        variance = max(variance, local_variance(blocks))
+    _merge(levels, widths, _CLEAR * variance)
+    residuals = blocks.y - np.repeat(levels, widths)
+    return Stairs(np.cumsum(widths)[:-1] - 1, np.diff(levels), residuals, variance)
+
+
+def judge(blocks: Blocks, stairs: Stairs) -> Climb | None:
+    """The climb, if rises keep coming to the end of the run at a pace that is not dying away."""
+    if len(stairs.after) < 3:
+        return None
+    times = (blocks.x[stairs.after] + blocks.x[stairs.after + 1]) / 2
+    gaps = np.diff(times, append=1)
+    # Once the warm-up is over, rises are a leak unless they are seen to slow down. Further on, the
+    # tail of a cache would pass that test, so there they must be seen to hold their pace.
+    windows = [(_warm_up_end(times, stairs), False), (0.25, True), (0.4, True), (0.5, True)]
+    later_gaps = np.maximum.accumulate(gaps[::-1])[::-1]
+    lulls = np.flatnonzero(gaps[:-5] > np.maximum(3 * later_gaps[1:-4], 0.08))
+    if len(lulls):
+        windows.insert(0, (times[lulls[-1] + 1], False))
+    for begin, strict in windows:
+        first = int(np.searchsorted(times, begin))
+        if slope := _steady_slope(times, stairs, first, strict):
+            longest = 2 * later_gaps[first]
+            while first and gaps[first - 1] <= longest:
+                first -= 1
+            return Climb(int(stairs.after[first]), slope)
+    return None
+
+
+def _warm_up_end(times: Floats, stairs: Stairs) -> float:
+    """The end of the opening run of rises, if that comes soon."""
+    peak = np.maximum.accumulate(stairs.sizes)
+    unbroken = (np.diff(stairs.after, prepend=0) <= 2) & (stairs.sizes > peak / 50)
+    count = int(unbroken.argmin())
+    end = times[count - 1] + 1e-9 if count else 0
+    return end if _WARM_UP < end < 0.4 else _WARM_UP
+
+
+def _steady_slope(times: Floats, stairs: Stairs, first: int, strict: bool) -> float:
+    """The pace of the rises from `first` on if they last to the end, and otherwise 0."""
+    after = stairs.after.tolist()
+    heads: list[int] = []  # A step within a block shows as two rises.
+    for n in range(first, len(after)):
+        if not heads or after[n] > after[heads[-1]] + 1:
+            heads.append(n)
+    if len(heads) < 3:
+        return 0
+    sizes = np.add.reduceat(stairs.sizes, heads)
+    middles = np.add.reduceat(stairs.sizes * times, heads) / sizes
+    second = np.sort(sizes)[-2]
+    sizes = np.minimum(sizes, 2 * second)  # One jump, however high, is one rise.
+    counted = sizes > second / 25
+    if counted.sum() < 3:
+        return 0
+    sizes, heads = sizes[counted], np.array(heads)[counted].tolist()
+    times, places = times[heads], stairs.after[heads] // 2
+
+    # What follows a larger rise may be the stragglers of that.
+    wary = stairs.sizes[:first].sum() > sizes.sum()
+    span, quiet = 1 - times[0], 1 - times[-1]
+    if (
+        sizes.sum() ** 2 / (sizes @ sizes) < (8 if strict else 3.5 if wary else 2.2)
+        or quiet > min(3 * np.diff(times).max(), 0.25 if wary else 0.45)
+        or (1 - quiet / span) ** (len(times) - 1) < 0.01
+    ):
+        return 0
+
+    # Laplace's test: rises at a steady pace are centred on the middle of their span. Chance moves
+    # that centre less when they come evenly than when they come at random.
+    shares = sizes[1:] / sizes[1:].sum()
+    centre = shares @ (times[1:] - times[0]) / span
+    unevenness = np.diff(np.bincount(places[1:] - places[1], shares))
+    error = math.sqrt(min(shares @ shares, unevenness @ unevenness) / 12)
+    if centre < 0.5 - max(0.1 * span, 0 if strict else error if wary else 2 * error):
+        return 0
+    return float(np.polyfit(middles[counted], np.cumsum(sizes) - sizes / 2, 1)[0])
+
+
+def _isotonic(y: Floats) -> tuple[list[float], list[int]]:
+    """The closest curve that never falls, by pooling adjacent violators."""
+    levels: list[float] = []
+    widths: list[int] = []
+    for level in y.tolist():
+        width = 1
+        while levels and levels[-1] >= level:
+            earlier = widths.pop()
+            level += (levels.pop() - level) * earlier / (earlier + width)
+            width += earlier
+        levels.append(level)
+        widths.append(width)
+    return levels, widths
+
+
+def _merge(levels: list[float], widths: list[int], least: float) -> None:
+    """Join neighbours, the closest first, while that adds less than `least` to the error."""
+
+    def cost(n: int) -> float:
+        return (levels[n + 1] - levels[n]) ** 2 / (1 / widths[n] + 1 / widths[n + 1])
+
+    costs = [cost(n) for n in range(len(levels) - 1)]
+    while costs and (lowest := min(costs)) < least:
+        n = costs.index(lowest)
+        width = widths.pop(n + 1)
+        widths[n] += width
+        levels[n] += (levels.pop(n + 1) - levels[n]) * width / widths[n]
+        del costs[n]
+        for neighbour in (n - 1, n):
+            if 0 <= neighbour < len(costs):
+                costs[neighbour] = cost(neighbour)

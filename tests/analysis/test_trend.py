@@ -1,0 +1,81 @@
+import itertools
+import os
+
+import numpy as np
+import pytest
+import soak_shapes as shapes
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from acl_guard.analysis import trend
+
+SEED = int(os.environ.get("GROWTH_SEED", "0"))
+
+
+def find(values, time=None):
+    values = np.asarray(values, float)
+    time = np.arange(len(values), dtype=float) if time is None else np.asarray(time, float)
+    return trend.find(time, values[None]).get(0)
+
+
+def share_that_grows(names):
+    cases = itertools.product(names, shapes.NOISES, (40, 150, 700, 3000), range(3))
+    runs = (shapes.run(*case[:3], seed=[SEED, n]) for n, case in enumerate(cases))
+    return np.mean([find(run) is not None for run in runs])
+
+
+def test_at_least_95_in_100_leaks_are_found():
+    assert share_that_grows(shapes.LEAKING) >= 0.95
+
+
+def test_at_most_1_in_100_steady_runs_raises_an_alarm():
+    assert share_that_grows(shapes.STEADY) <= 0.01
+
+
+def test_thousands_of_noisy_sites_raise_no_alarm():
+    rng = np.random.default_rng(SEED)
+    for samples in (20, 500):
+        noise = [rng.normal(size=(2000, samples)), rng.integers(0, 2, (2000, samples))]
+        assert trend.find(np.arange(samples, dtype=float), np.concatenate(noise)) == {}
+
+
+@pytest.mark.parametrize("samples", [12, 25, 97, 2000])
+def test_a_clean_leak_has_its_exact_onset_and_rate(samples):
+    onset = samples // 2 - 1
+    found = find(7 * np.maximum(np.arange(samples) - onset, 0) + 10**12)
+    assert found.onset == onset
+    assert found.rate == pytest.approx(7, rel=0.01)
+
+
+def test_a_leak_from_day_three_of_a_thinned_noisy_run():
+    rng = np.random.default_rng(SEED)
+    days = np.concatenate([np.sort(rng.uniform(0, 6.5, 2500)), np.linspace(6.5, 7, 1000)])
+    found = find(5 * np.maximum(days - 2, 0) + rng.normal(size=len(days)), days)
+    assert days[found.onset] == pytest.approx(2, abs=0.4)
+    assert found.rate == pytest.approx(5, rel=0.1)
+
+
+def test_a_jump_does_not_count_towards_the_rate():
+    x = np.arange(500)
+    assert find(x + 10_000 * (x > 300)).rate == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize("period", [2.01, 9.999, 10.002, 33, 140, 450])
+def test_a_sawtooth_is_not_growth_wherever_it_stops(period):
+    assert not any(find(np.arange(samples) % period) for samples in range(950, 1400, 23))
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([0, 1, 1, 60, 10**6]), st.integers(-3, 9) | st.just(2**50)),
+        min_size=trend.FEWEST_SAMPLES,
+        max_size=120,
+    )
+)
+def test_any_series_gives_a_sound_answer(changes):
+    time, values = np.cumsum(changes, axis=0).T
+    time[-1] += 1
+    if found := find(values, time):
+        assert 0 <= found.onset < len(time) - 1
+        assert 0 < found.rate < np.inf
