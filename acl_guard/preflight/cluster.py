@@ -136,7 +136,7 @@ def read(path: Path, files: Files, expected_key: str = "") -> Cluster:
     if _KEY.fullmatch(path.name) and not text.lstrip().startswith(("{", "apiVersion", "Name:")):
         return Cluster([ConfigMap(str(path), {path.name: text})])
     cluster = Cluster()
-    origin = "stdin" if str(path) == "-" else str(path)
+    origin = documents.name_of(path)
     for document in _parse(text):
         if isinstance(document, dict) and (data := _as_data(document, expected_key)):
             if expected_key == TABLE_KEY and b"\0" in content[:4]:

@@ -25,9 +25,9 @@ def is_description(text: str) -> bool:
 
 def parse_description(text: str) -> list[dict[str, Any]]:
     """The ConfigMaps, pods and nodes in the text."""
-    if text.count("\n") > MAX_LINES:
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
         raise InputError(f"it is too large: the limit is {MAX_LINES:,} lines")
-    lines = (line.rstrip().expandtabs() for line in text.split("\n"))
+    lines = (line.rstrip().expandtabs() for line in text.splitlines())
     before, *described = _OBJECT.split("\n".join(filter(None, lines)))
     _refuse_other_forms(before)
     return [_rebuild(part) for part in described]

@@ -59,6 +59,11 @@ class Files:
         return data
 
 
+def name_of(path: Path) -> str:
+    """What to call a file in a message."""
+    return "stdin" if str(path) == "-" else str(path)
+
+
 def decode(data: bytes) -> str:
     """The text of a file. A byte that does not decode can only spoil a name, so it is replaced."""
     return data.decode(json.detect_encoding(data), "replace")
@@ -113,7 +118,12 @@ def parse_yaml_stream(text: str) -> list[Any]:
         raise
     # PyYAML lets the errors of `int`, `datetime` and its own look-ups through.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        raise InputError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
+        problem = getattr(error, "problem", None) or " ".join(str(error).split())
+        mark = getattr(error, "problem_mark", None)
+        if mark and (line := text.split("\n", mark.line + 1)[mark.line :]):
+            problem += f" at line {mark.line + 1}, {show(line[0])}"
+        start = show(text.lstrip()[:70].partition("\n")[0])
+        raise InputError(f"it starts with {start}, and is not JSON or YAML: {problem}") from None
 
 
 def field(record: Any, key: str, kind: type[_Value]) -> _Value:

@@ -17,7 +17,7 @@ from acl_guard.preflight.cluster import (
     read,
     why_unreadable,
 )
-from acl_guard.preflight.documents import Files, MalformedError, UnfinishedError, field, show
+from acl_guard.preflight.documents import Files, MalformedError, UnfinishedError, field, name_of, show
 from acl_guard.preflight.results import Check, Observation, counted, some, weigh
 from acl_guard.preflight.rows import InvalidTableError
 from acl_guard.preflight.schemas import Table
@@ -45,7 +45,7 @@ def check_own_table(
     try:
         source = read(path, files, TABLE_KEY)
     except (InputError, OSError) as error:
-        own = _failed(str(path), error)
+        own = _failed(name_of(path), error)
     else:
         own = _read_source(path, source, job)
         cluster = Cluster(cluster.config_maps, cluster.pods + source.pods)
@@ -115,11 +115,12 @@ def _read_source(path: Path, source: Cluster, job: Job) -> _Reading:
         return _read_map(maps[0])
     if path.is_dir():
         return _failed(str(path / TABLE_KEY), FileNotFoundError())
+    origin = name_of(path)
     if maps:
-        text = f"{path} holds {len(maps)} rank tables"
-        return _Reading(str(path), obstacle=Observation("unknown", text, "Choose one with --job"))
-    obstacle = Observation("unknown", f"{path} holds no rank table", "Give the job's hccl.json")
-    return _Reading(str(path), obstacle=obstacle, undelivered=bool(source.pods))
+        text = f"{origin} holds {len(maps)} rank tables"
+        return _Reading(origin, obstacle=Observation("unknown", text, "Choose one with --job"))
+    obstacle = Observation("unknown", f"{origin} holds no rank table", "Give the job's hccl.json")
+    return _Reading(origin, obstacle=obstacle, undelivered=bool(source.pods))
 
 
 def _read_map(found: ConfigMap) -> _Reading:

@@ -12,7 +12,7 @@ from pathlib import Path
 from acl_guard.errors import InputError
 from acl_guard.preflight import delivery, environment, faults, rank_table, reset
 from acl_guard.preflight.cluster import RESET_KEY, TABLE_KEY, Cluster, Job, read, why_unreadable
-from acl_guard.preflight.documents import Files
+from acl_guard.preflight.documents import Files, name_of
 from acl_guard.preflight.results import Check
 
 _RESET_FOLDER = Path("/user/restore/reset/config")
@@ -67,7 +67,7 @@ class Resume:
             return
         cluster.add(found)
         if found.is_empty():
-            yield Check("cluster", "unknown", f"{path} holds nothing about Ascend jobs", _FORMS)
+            yield Check("cluster", "unknown", f"{name_of(path)} holds nothing about Ascend jobs", _FORMS)
 
     def _check_table(self, table: Path, cluster: Cluster, job: Job) -> Iterator[Check]:
         addresses = {}
@@ -110,7 +110,7 @@ def _if_present(path: Path) -> Path | None:
 
 
 def _unreadable(name: str, path: Path, error: InputError | OSError, remedy: str) -> Check:
-    return Check(name, "unknown", f"cannot read {path}: {why_unreadable(error)}", remedy)
+    return Check(name, "unknown", f"cannot read {name_of(path)}: {why_unreadable(error)}", remedy)
 
 
 @contextlib.contextmanager

@@ -3,11 +3,12 @@
 import bisect
 import itertools
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from acl_guard.preflight.documents import show
 
+_BATCH = 128
 _TYPE_NAMES = {str: "a string", int: "an integer", list: "a list"}
 
 _Value = TypeVar("_Value")
@@ -33,9 +34,17 @@ class Rows:
         """How many of the records each row of the parent has."""
         self._parent = parent
         self._key = key
+        self._skipped = 0
 
     def __len__(self) -> int:
         return len(self.records)
+
+    def batches(self) -> Iterator["Rows"]:
+        """The rows, so few at a time that all their columns stay in the processor's cache."""
+        for start in range(0, len(self), _BATCH):
+            batch = Rows(self.records[start : start + _BATCH], self._parent, self._key, self.sizes)
+            batch._skipped = start
+            yield batch
 
     def children(self, key: str, least: int = 1, most: int | None = None) -> "Rows":
         """The objects in every row's list `key`."""
@@ -93,6 +102,7 @@ class Rows:
         """Where a row or its `key` is, as in `server_list[2].device[0].rank_id`."""
         if self._parent is None:
             return key
+        index += self._skipped
         starts = [0, *itertools.accumulate(self.sizes)]
         owner = bisect.bisect_right(starts, index) - 1
         place = f"{self._parent.path(owner, self._key)}[{index - starts[owner]}]"

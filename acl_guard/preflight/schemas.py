@@ -152,16 +152,20 @@ def _rank_list(root: Rows) -> Table:
     ranks = root.children("rank_list", most=65536)
     if root.column("rank_count", int) != [len(ranks)]:
         raise root.error(0, "rank_count", f"{len(ranks)}, the number listed")
-    ranks.checked("local_id", int, range(65).__contains__, "from 0 to 64")
-    device_ids = ranks.checked("device_id", int, range(65).__contains__, "from 0 to 64")
-    table = Table("2.0", device_ids, ranks.column("rank_id", int))
+    table = Table("2.0", [])
+    ports: dict[str, set[int]] = {key: set() for key in _PORT_KEYS}
+    for batch in ranks.batches():
+        batch.checked("local_id", int, range(65).__contains__, "from 0 to 64")
+        table.device_ids += batch.checked("device_id", int, range(65).__contains__, "from 0 to 64")
+        table.ranks += batch.column("rank_id", int)
+        for key, used in ports.items():
+            used.update(batch.checked(key, int, range(1, 65536).__contains__, _PORT_RANGE, 65535))
+        levels = batch.children("level_list", most=8)
+        _require_layers(levels)
+        _require_rank_addresses(levels.children("rank_addr_list", least=0, most=24))
     _require_every_rank(table.ranks)
-    for key in _PORT_KEYS:
-        ports = ranks.checked(key, int, range(1, 65536).__contains__, _PORT_RANGE, 65535)
-        table.warnings += _reserved_ports(key, set(ports))
-    levels = ranks.children("level_list", most=8)
-    _require_layers(levels)
-    _require_rank_addresses(levels.children("rank_addr_list", least=0, most=24))
+    for key, used in ports.items():
+        table.warnings += _reserved_ports(key, used)
     return table
 
 

@@ -160,3 +160,8 @@ def test_addresses_must_be_this_nodes(save, second, first, evidence):
     report = preflight.check(rank_table=save(rank_table(), "hccl.json"), hccn_conf=conf)
     assert bool(report) == (second == 3)
     assert evidence in str(report)
+
+
+def test_fault_deep_in_a_large_table_is_located(save):
+    table = altered(rank_table("2.0", 50, 8), {"rank_list.321.level_list.1.net_type": "MESH"})
+    assert "rank_list[321].level_list[1].net_type" in str(preflight.check(rank_table=save(table)))
