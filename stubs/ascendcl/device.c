@@ -13,7 +13,7 @@ void forget_context(void) {
     current.context = NULL;
 }
 
-static void bind_thread(Context *context, bool by_set_device) {
+void bind_thread(Context *context, bool by_set_device) {
     current.context = context;
     current.serial = context->serial;
     current.by_set_device = by_set_device;
@@ -73,7 +73,7 @@ static void close_device(int device) {
     for (Kind kind = KIND_COUNT; kind-- > 0;) {
         Object *object = LIST_FIRST(&sim.objects[kind]);
         while (object) {
-            Object *next = LIST_NEXT(object, of_kind);
+            Object *next = LIST_NEXT(object, of_kind); /* Closing affects only other kinds. */
             if (object->device == device)
                 object_reclaim(object);
             object = next;
@@ -106,7 +106,7 @@ static aclError open_context(int device, bool is_default, Context **opened) {
     if (is_default) {
         context->object.references = 1; /* Never freed. */
         object_open(&context->object, CONTEXT, (uintptr_t)context, device);
-        object_make_internal(&context->object);
+        object_set_internal(&context->object, true);
     } else {
         context = object_new(CONTEXT, sizeof *context, device);
     }
@@ -120,7 +120,7 @@ static aclError open_context(int device, bool is_default, Context **opened) {
         object_close(context);
         return error;
     }
-    object_make_internal(&context->default_stream->object);
+    object_set_internal(&context->default_stream->object, true);
     *opened = context;
     return OK;
 }

@@ -1,10 +1,7 @@
 /* The public calls on events, and which of them each kind of event allows. */
 #include "work.h"
 
-enum {
-    COMBINABLE_FLAGS = EVENT_SYNC | EVENT_STREAM_PROGRESS | EVENT_TIME_LINE | 0x4,
-    SOLE_FLAGS = EVENT_DEVICE_USE_ONLY | EVENT_EXTERNAL | EVENT_IPC,
-};
+enum { COMBINABLE_FLAGS = EVENT_SYNC | EVENT_PLAIN };
 
 static aclError unsupported(const Event *event) {
     return fail(RT_FEATURE_NOT_SUPPORT, "%s event with flag 0x%x does not support this operation",
@@ -16,7 +13,7 @@ static EventModel model_for(uint32_t flags, bool is_ex) {
         return ID_FOR_LIFE;
     if (flags == EVENT_PLAIN)
         return old_cann() ? ID_UNTIL_RESET : ID_PER_RECORD;
-    if (!(flags & (EVENT_SYNC | EVENT_IPC)))
+    if (!(flags & (EVENT_SYNC | EVENT_OLD_SYNC | EVENT_IPC)))
         return UNWAITABLE;
     return is_ex ? ID_PER_RECORD : ID_FOR_LIFE;
 }
@@ -26,7 +23,8 @@ static aclError create_event(aclrtEvent *handle, uint32_t flags, bool is_ex) {
     REQUIRE(handle != NULL);
     if (is_ex && old_cann())
         return fail(RT_FEATURE_NOT_SUPPORT, "this version of CANN has no Ex events");
-    bool is_sole = (flags & SOLE_FLAGS) && !(flags & (flags - 1));
+    bool is_sole =
+        is_ex ? flags == EVENT_IPC : flags == EVENT_DEVICE_USE_ONLY || flags == EVENT_EXTERNAL;
     if (!flags || (!is_sole && (flags & ~(uint32_t)COMBINABLE_FLAGS)))
         return fail(RT_PARAM_INVALID, "0x%x is not a valid event flag", flags);
     TRY(current_device(&device));
@@ -41,10 +39,17 @@ static aclError create_event(aclrtEvent *handle, uint32_t flags, bool is_ex) {
     return error;
 }
 
+static aclError queueable_event(aclrtEvent handle, Event **event) {
+    TRY(object_get(EVENT, handle, event));
+    if ((*event)->flags == EVENT_DEVICE_USE_ONLY)
+        return fail(RT_PARAM_INVALID, "the event is for the device's use only");
+    return OK;
+}
+
 static aclError record_event(aclrtEvent handle, aclrtStream stream_handle) {
     Event *event;
     Stream *stream;
-    TRY(object_get(EVENT, handle, &event));
+    TRY(queueable_event(handle, &event));
     TRY(stream_in_context(stream_handle, &stream));
     if (!stream->capture)
         return queue_record(event, stream);
@@ -55,7 +60,7 @@ static aclError record_event(aclrtEvent handle, aclrtStream stream_handle) {
 static aclError wait_event(aclrtStream stream_handle, aclrtEvent handle, uint32_t seconds) {
     Event *event;
     Stream *stream;
-    TRY(object_get(EVENT, handle, &event));
+    TRY(queueable_event(handle, &event));
     if (event->model == UNWAITABLE)
         return unsupported(event);
     TRY(stream_in_context(stream_handle, &stream));
@@ -70,9 +75,11 @@ static aclError reset_event(aclrtEvent handle, aclrtStream stream_handle) {
     Context *context;
     Event *event;
     Stream *stream;
-    TRY(object_get(EVENT, handle, &event));
+    TRY(queueable_event(handle, &event));
+    if (event->model == UNWAITABLE)
+        return unsupported(event);
     TRY(current_context(&context));
-    if (event->is_ex || event->model == UNWAITABLE)
+    if (event->is_ex)
         return unsupported(event);
     TRY(stream_in_context(stream_handle, &stream));
     return stream->capture ? OK : queue_reset(event, stream);
@@ -80,6 +87,8 @@ static aclError reset_event(aclrtEvent handle, aclrtStream stream_handle) {
 
 static aclError observable_event(aclrtEvent handle, Event **event) {
     TRY(object_get(EVENT, handle, event));
+    if ((*event)->flags == EVENT_EXTERNAL)
+        return unsupported(*event);
     if (is_being_captured(*event))
         return fail(RT_EVENT_CAPTURED, "the event was recorded in a capture that has not ended");
     return OK;

@@ -89,10 +89,6 @@ static void release_event(Task *task) {
     object_drop(task->event);
 }
 
-static Outcome run_at_once(Task *task) {
-    return RAN;
-}
-
 /* A record that is discarded with its stream completes too, as one that the vendor recycles does.
  */
 static void release_record(Task *task) {
@@ -171,7 +167,7 @@ static void release_wait(Task *wait) {
 aclError queue_wait(Event *event, Stream *stream, uint32_t timeout_seconds, bool then_reset) {
     static const TaskType waiting = {attempt_wait, release_wait};
     TRY(make_room_for(event, stream));
-    bool is_for_record = event->model == ID_PER_RECORD;
+    bool is_for_record = event->model == ID_PER_RECORD && !event->was_reset;
     if (is_for_record && (!event->latest || !event->latest->stream))
         return OK;
     Task *task = submit_for(event, stream, &waiting);

@@ -149,7 +149,8 @@ static aclError begin_capture(aclrtStream handle, int mode) {
     if (stream->capture)
         return fail(RT_STREAM_CAPTURED, "stream is in capture mode, stream_id=%u", stream->id);
     Graph *graph = graph_open(stream->context);
-    object_make_internal(&graph->object); /* The program has no handle until the capture ends. */
+    object_set_internal(&graph->object,
+                        true); /* The program has no handle until the capture ends. */
     aclError error = join(graph, stream);
     if (error) {
         object_close(graph);
@@ -170,8 +171,7 @@ static aclError end_capture(aclrtStream handle, aclmdlRI *result) {
     if (!graph || graph->origin != stream)
         return fail(RT_STREAM_NOT_CAPTURED, "no capture began on stream %u", stream->id);
     stop_capturing(graph);
-    graph->object.internal = false;
-    sim.live[GRAPH]++;
+    object_set_internal(&graph->object, false);
     *result = graph;
     return OK;
 }
@@ -204,10 +204,26 @@ static aclError begin_build(aclmdlRI *result) {
     return OK;
 }
 
+static aclError graph_in_context(aclmdlRI handle, Graph **graph) {
+    Context *context;
+    TRY(object_get(GRAPH, handle, graph));
+    TRY(current_context(&context));
+    if ((*graph)->context != context)
+        return fail(RT_MODEL_CONTEXT, "the graph is not in the current context");
+    return OK;
+}
+
+static aclError destroy_graph(aclmdlRI handle) {
+    Graph *graph;
+    TRY(graph_in_context(handle, &graph));
+    object_close(graph);
+    return OK;
+}
+
 static aclError execute(aclmdlRI handle, aclrtStream stream_handle) {
     Graph *graph;
     Stream *stream;
-    TRY(object_get(GRAPH, handle, &graph));
+    TRY(graph_in_context(handle, &graph));
     TRY(stream_in_context(stream_handle, &stream));
     if (graph->origin || stream->capture)
         return fail(RT_STREAM_CAPTURED,
@@ -243,5 +259,5 @@ API aclError aclmdlRIExecuteAsync(aclmdlRI modelRI, aclrtStream stream) {
 }
 
 API aclError aclmdlRIDestroy(aclmdlRI modelRI) {
-    return CALL(object_destroy(GRAPH, modelRI));
+    return CALL(destroy_graph(modelRI));
 }

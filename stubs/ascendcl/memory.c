@@ -88,7 +88,7 @@ static aclError allocate_managed(void **pointer, uint64_t size, uint32_t flag) {
 aclError release_memory(Kind kind, void *pointer) {
     REQUIRE(pointer != NULL);
     Block *block = object_find(kind, (uintptr_t)pointer);
-    if (block && !block->freeing) {
+    if (block && !block->object.internal) {
         object_close(block);
         return OK;
     }

@@ -48,9 +48,10 @@ void object_open(Object *object, Kind kind, uintptr_t key, int device) {
     sim.live[kind]++;
 }
 
-void object_make_internal(Object *object) {
-    object->internal = true;
-    sim.live[object->kind]--;
+/* Say whether an open object is the runtime's own or the program's. */
+void object_set_internal(Object *object, bool internal) {
+    sim.live[object->kind] += object->internal - internal;
+    object->internal = internal;
 }
 
 void *object_find(Kind kind, uintptr_t key) {

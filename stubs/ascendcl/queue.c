@@ -12,6 +12,11 @@ aclError report_fault(aclError fault) {
     return fault ? fail(fault, "a task on the device failed, runtime result = %d", fault) : OK;
 }
 
+/* The attempt of a task that waits for nothing, and does its work on release. */
+Outcome run_at_once(Task *task) {
+    return RAN;
+}
+
 /* Take the first task off the queue, whether or not it has run. */
 void finish_first(Stream *stream) {
     Task *task = TAILQ_FIRST(&stream->tasks);

@@ -101,23 +101,26 @@ typedef struct {
 
 extern Simulator sim;
 
+/* Exports a function, under a name of our own, to the other libraries of the split layout. */
+#define SHARED(name) __asm__("aclsim_" #name) API
+
 /* runtime.c */
 #define CALL(work) (enter(__func__), leave(work))
-void enter(const char *function);
-aclError leave(aclError result);
+void enter(const char *function) SHARED(enter);
+aclError leave(aclError result) SHARED(leave);
 void lock(void);
-void unlock(void);
-const char *current_function(void);
+void unlock(void) SHARED(unlock);
+const char *current_function(void) SHARED(current_function);
 void hold_for_call(Object *object);
 double now(void);
 double deadline_after(int32_t milliseconds);
 void announce_change(void);
 bool await_change(double deadline);
 bool start_thread(void *(*run)(void *), void *argument);
-void *must(void *allocated) __attribute__((returns_nonnull));
+void *must(void *allocated) SHARED(must) __attribute__((returns_nonnull));
 
 /* errors.c */
-void explain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void explain(const char *format, ...) SHARED(explain) __attribute__((format(printf, 1, 2)));
 #define fail(code, ...) (explain(__VA_ARGS__), (code))
 void publish_error(const char *function, aclError code);
 #define REQUIRE(condition)                                                                         \
@@ -136,18 +139,18 @@ void write_report(void);
 void write_json_string(FILE *out, const char *text);
 
 /* objects.c */
-void *object_new(Kind kind, size_t size, int device);
-void object_open(Object *object, Kind kind, uintptr_t key, int device);
-void object_make_internal(Object *object);
-void *object_find(Kind kind, uintptr_t key);
-aclError object_get(Kind kind, const void *handle, void *out);
-void note_stale(Kind kind, const void *handle);
+void *object_new(Kind kind, size_t size, int device) SHARED(object_new);
+void object_open(Object *object, Kind kind, uintptr_t key, int device) SHARED(object_open);
+void object_set_internal(Object *object, bool internal) SHARED(object_set_internal);
+void *object_find(Kind kind, uintptr_t key) SHARED(object_find);
+aclError object_get(Kind kind, const void *handle, void *out) SHARED(object_get);
+void note_stale(Kind kind, const void *handle) SHARED(note_stale);
 #define stale(kind, handle) (note_stale(kind, handle), RT_INVALID_HANDLE)
 void *object_hold(void *object);
 void object_drop(void *object);
-void object_close(void *object);
+void object_close(void *object) SHARED(object_close);
 void object_reclaim(void *object);
-aclError object_destroy(Kind kind, const void *handle);
+aclError object_destroy(Kind kind, const void *handle) SHARED(object_destroy);
 #define EACH(item, kind)                                                                           \
     for (item = (void *)LIST_FIRST(&sim.objects[kind]); item;                                      \
          item = (void *)LIST_NEXT((Object *)item, of_kind))
@@ -167,5 +170,6 @@ void id_give(int device, Resource resource, uint32_t id);
 aclError check_device(int32_t device);
 aclError require_feature(unsigned feature);
 aclError current_context(Context **context);
-aclError current_device(int *device);
+aclError current_device(int *device) SHARED(current_device);
+void bind_thread(Context *context, bool by_set_device);
 void forget_context(void);

@@ -116,6 +116,8 @@ static aclError synchronize_stream(aclrtStream handle, int32_t timeout) {
     TRY(stream_get(handle, &stream));
     TRY(check_not_capturing(stream));
     TRY(current_context(&context));
+    if (stream->context != context) /* The vendor switches to the stream's context and back. */
+        bind_thread(context, false);
     if (is_special(stream))
         return OK;
     TRY(run_until(stream, stream->submitted, deadline_after(timeout)));
@@ -184,10 +186,10 @@ static aclError get_stream_id(aclrtStream handle, int32_t *id) {
 static aclError set_failure_mode(aclrtStream handle, uint64_t mode) {
     Stream *stream;
     TRY(stream_in_context(handle, &stream));
-    if (mode > 1 || (stream->has_failure_mode && stream->stops_on_failure != mode))
-        return fail(RT_PARAM_INVALID, "the failure mode is 0 or 1, and is set once for a stream");
-    stream->has_failure_mode = true;
-    stream->stops_on_failure = mode;
+    if (stream->stops_on_failure && !(mode & 1))
+        return fail(RT_FEATURE_NOT_SUPPORT,
+                    "a stream that stops on failure cannot be changed back");
+    stream->stops_on_failure = mode & 1;
     return OK;
 }
 

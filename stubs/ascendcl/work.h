@@ -18,7 +18,6 @@ struct Stream {
     aclError fault;        /* Sticky: no task runs or is accepted. */
     aclError unreported;   /* For the next synchronise, once. */
     bool stops_on_failure; /* Its fault spreads to its context. */
-    bool has_failure_mode; /* The mode can be set only once. */
     bool has_worker;       /* A thread is serving its host functions. */
     bool hosting;          /* Its first task is running on a host thread. */
     Object *subscription;  /* Of the thread that runs its callbacks, or NULL. */
@@ -62,7 +61,6 @@ struct Block {
     size_t size;
     int64_t charged; /* Against the device's memory or the host's. */
     Slot *slot;
-    bool freeing;    /* A task that frees it is queued. */
     int queued;      /* Ends of queued copies that lie in it. */
     uint64_t writes; /* By tasks. */
 };
@@ -120,6 +118,7 @@ aclError stream_fault(const Stream *stream);
 aclError report_fault(aclError fault);
 aclError make_room(Stream *stream);
 Task *submit(Stream *stream, const TaskType *type);
+Outcome run_at_once(Task *task);
 void finish_first(Stream *stream);
 aclError run_until(Stream *stream, uint64_t finished, double deadline);
 void discard_tasks(Stream *stream);
@@ -146,10 +145,10 @@ void heap_give(Slot *slot);
 bool heap_find(const void *address, Block **owner);
 
 /* memory.c */
-aclError allocate(Kind kind, void **pointer, size_t size, size_t padding);
+aclError allocate(Kind kind, void **pointer, size_t size, size_t padding) SHARED(allocate);
 aclError allocate_padded(void **pointer, size_t size);
 Block *block_open(Kind kind, int device, size_t size);
-aclError release_memory(Kind kind, void *pointer);
+aclError release_memory(Kind kind, void *pointer) SHARED(release_memory);
 
 /* copy.c */
 aclError queue_transfer(Stream *stream, Transfer transfer);
