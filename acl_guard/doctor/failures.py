@@ -1,0 +1,108 @@
+"""What a ledger says about why a process died: a shortage, a misuse, or a kill."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from acl_guard.doctor.blocked import at
+from acl_guard.doctor.model import RECLAIM_SECONDS, Evidence, Finding
+from acl_guard.doctor.runs import RESTART_ADVICE
+from acl_guard.ledger.model import Group, Shortage
+from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.units import format_duration, format_size
+
+_SHORTAGES = {
+    "stream": "streams-exhausted",
+    "event": "events-exhausted",
+    "notify": "notifies-exhausted",
+    "host_memory": "host-out-of-memory",
+}
+_BY_CODE = {207007: "event", 207008: "stream", 207009: "notify"}
+_MISUSES = {
+    "no-context": ("no-context", "Set the device or the context on each thread that uses ACL."),
+    "wrong-context": ("wrong-context", "Make the context that created the stream current first."),
+    "call-after-fork": ("fork-after-init", "Start workers with the spawn or forkserver method."),
+}
+_WIND_DOWN_SECONDS = 10
+_SHOWN_HOLDERS = 3
+
+
+def explain(snapshot: Snapshot, others: Sequence[Snapshot]) -> Finding | None:
+    """The failure that the process did not get past, if there is one."""
+    last = max(snapshot.calls, key=lambda call: call.started, default=None)
+    time = last.started if last else snapshot.time
+    for shortage in sorted(snapshot.shortages, key=lambda shortage: shortage.time)[-1:]:
+        # A program that went on making calls got over it.
+        if time - shortage.time <= _WIND_DOWN_SECONDS:
+            return _with_restart(_shortage(shortage), snapshot, others)
+    for misuse in snapshot.findings:
+        if misuse.code in _MISUSES:
+            cause, advice = _MISUSES[misuse.code]
+            evidence = tuple(at(stack, f"{role} here") for role, stack in misuse.sites.items())
+            return Finding(cause, "likely", misuse.message, evidence, advice, time=time)
+    if snapshot.process.state != "killed":
+        return None
+    evidence = ()
+    if last:
+        doing = "it ended inside" if last.in_flight else "its last call was"
+        evidence = (at(last.stack, f"{doing} {last.function}"),)
+    return Finding(
+        "other",
+        "unknown",
+        "The process was killed or crashed. Its ledger shows no shortage or hang before that.",
+        (*evidence, *(Evidence(f"{f.code}: {f.message}") for f in snapshot.findings[-3:])),
+        "Give the doctor its console output and logs, and look in dmesg for the host's"
+        " out-of-memory killer.",
+        time=time,
+    )
+
+
+def _shortage(shortage: Shortage) -> Finding:
+    request = shortage.request
+    kind = _BY_CODE.get(shortage.code, request.kind)
+    is_memory = shortage.code in (207001, 207018)
+    cause = _SHORTAGES.get(kind, "device-out-of-memory" if is_memory else "other")
+    if shortage.code == 207005 and cause == "other":
+        cause = "streams-exhausted"
+    asked = f" for {format_size(request.bytes)}" if request.bytes else ""
+    summary = f"{request.site.function or 'A request'}{asked} failed with {shortage.code}"
+    holders = (at(group.stack, _holding(group)) for group in shortage.holders[:_SHOWN_HOLDERS])
+    return Finding(
+        cause,
+        "likely",
+        f"{summary}, and the process got no further.",
+        (at(request.stack, summary), *holders),
+        "Release what the largest holder no longer needs. If this process holds little, look for"
+        " other holders with `acl-guard top` or `npu-smi info`.",
+        time=shortage.time,
+    )
+
+
+def _holding(group: Group) -> str:
+    size = f", {format_size(group.bytes)}" if group.bytes else ""
+    return f"held {group.count:,} of {group.kind}{size} at that moment"
+
+
+def _with_restart(finding: Finding, snapshot: Snapshot, others: Sequence[Snapshot]) -> Finding:
+    process, time = snapshot.process, finding.time or 0
+    devices = {device.physical for device in snapshot.devices}
+    for other in others:
+        if other.process.state != "killed" or other.process.host != process.host or not len(other):
+            continue
+        ended = max((call.started for call in other.calls), default=other.process.started)
+        shared = not devices or any(device.physical in devices for device in other.devices)
+        if shared and ended < process.started and time - ended <= RECLAIM_SECONDS:
+            fact = (
+                f"pid {other.process.pid} was killed with {len(other):,} handles open, at most"
+                f" {format_duration(time - ended)} earlier"
+            )
+            return replace(
+                finding,
+                cause="restart-too-soon",
+                summary=f"{finding.summary} The driver takes up to {RECLAIM_SECONDS} s to reclaim"
+                " what a killed process held, and one had just been killed on this device.",
+                evidence=(*finding.evidence, Evidence(fact)),
+                advice=RESTART_ADVICE,
+            )
+    return finding

@@ -1,0 +1,192 @@
+"""The live view: why processes hang or died, as a pure function of their snapshots."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from acl_guard.doctor import blocked, failures
+from acl_guard.doctor.model import Diagnosis, Evidence, Finding, Subject
+from acl_guard.doctor.ordering import Ordering
+from acl_guard.ledger.model import Call
+from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.units import format_duration
+
+STALLED_AFTER = 1.0
+"""The default for how many seconds without progress make a stall."""
+
+# A callback thread spends its life in these.
+_IDLE_LOOPS = ("aclrtProcessReport", "aclrtProcessHostFunc")
+_SHOWN_THREADS = 4
+_SHOWN_RANKS = 3
+_SEE_THE_SCRIPT = "See where the script is, with `py-spy dump --pid PID` or faulthandler."
+
+
+def diagnose(snapshots: Iterable[Snapshot], stalled_after: float = STALLED_AFTER) -> Diagnosis:
+    """Why these processes hang or died. The cause is `none` while all are making progress."""
+    every = list(snapshots)
+    job = _latest_attempt(every)
+    notes = [f"pid {s.process.pid}: {gap}" for s in job for gap in s.coverage.gaps.values()]
+    if len(job) < len(every):
+        notes.append(f"{len(every) - len(job):,} process(es) of earlier runs are left out.")
+    hosts = {snapshot.process.host for snapshot in job}
+    stopped = []
+    for snapshot in job:
+        finding = _stall(snapshot, stalled_after) or failures.explain(snapshot, every)
+        subject = _subject(snapshot, with_host=len(hosts) > 1)
+        stopped.append((snapshot, finding and replace(finding, process=subject), subject))
+    findings = sorted((f for _, f, _ in stopped if f), key=lambda finding: finding.time or 0)
+    if not findings:
+        return Diagnosis(_healthy(job), notes=tuple(notes))
+    waiting = [f for f in findings if f.cause == "blocked-in-runtime"]
+    own = [f for f in findings if f.cause not in ("blocked-in-runtime", "other")]
+    ranks = {subject: snapshot for snapshot, _, subject in stopped if subject.rank is not None}
+    first = own[0] if own else _across_ranks(waiting, findings, ranks) or (waiting or findings)[0]
+    affected = tuple(f.process for f in findings if f.process != first.process)
+    further = {f.cause: f for f in reversed(own) if f.cause != first.cause}
+    return Diagnosis(replace(first, affected=affected), tuple(further.values()), tuple(notes))
+
+
+def _latest_attempt(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """Leave out each process that had ended before another took its rank, and its attempt too."""
+    starts: dict[object, float] = {}
+    for process in (snapshot.process for snapshot in snapshots):
+        seat = (process.host, process.program) if process.rank is None else process.rank
+        starts[seat] = max(starts.get(seat, 0), process.started)
+    attempt = max((snapshot.process.attempt for snapshot in snapshots), default=0)
+    newest = max(snapshots, key=lambda snapshot: snapshot.process.started, default=None)
+
+    def is_current(snapshot: Snapshot) -> bool:
+        process = snapshot.process
+        seat = (process.host, process.program) if process.rank is None else process.rank
+        ended = snapshot.time if process.state == "live" else _last_active(snapshot)
+        superseded = newest is not None and newest.process.attempt == attempt > process.attempt
+        return not superseded and max(ended, process.started) >= starts[seat]
+
+    return [snapshot for snapshot in snapshots if is_current(snapshot)]
+
+
+def _calls(snapshot: Snapshot) -> list[Call]:
+    calls = (call for call in snapshot.calls if call.function not in _IDLE_LOOPS)
+    return sorted(calls, key=lambda call: call.started)
+
+
+def _last_active(snapshot: Snapshot) -> float:
+    return max((call.started for call in _calls(snapshot)), default=snapshot.process.started)
+
+
+def _stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
+    calls = _calls(snapshot)
+    if snapshot.process.state == "exited" or not calls:
+        return None
+    stuck = [c for c in calls if c.in_flight and snapshot.time - c.started >= stalled_after]
+    if stuck:
+        return _blocked(snapshot, stuck)
+    if snapshot.process.state == "live" and snapshot.time - calls[-1].started >= stalled_after:
+        idle = format_duration(snapshot.time - calls[-1].started)
+        return Finding(
+            "other",
+            "likely",
+            "No thread is in an ACL call, so if the job is stuck, the script is at fault and not"
+            f" the device. Its last call was {idle} ago.",
+            (_describe(calls[-1], snapshot),),
+            _SEE_THE_SCRIPT.replace("PID", str(snapshot.process.pid)),
+            time=calls[-1].started,
+        )
+    return None
+
+
+def _blocked(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding:
+    ordering = Ordering(snapshot.stream_ops, complete=snapshot.stream_ops_complete)
+    threads = [_describe(call, snapshot) for call in stuck[:_SHOWN_THREADS]]
+    for call in stuck:
+        if finding := blocked.stuck_for_good(call, ordering):
+            evidence = dict.fromkeys([_describe(call, snapshot), *finding.evidence, *threads])
+            if (
+                not snapshot.coverage.complete
+            ):  # The record may be among the calls that were missed.
+                finding = replace(finding, certainty="likely")
+            return replace(finding, evidence=tuple(evidence), time=call.started)
+    call = stuck[0]
+    state = "has not returned" if snapshot.process.state == "live" else "never returned"
+    return Finding(
+        "blocked-in-runtime",
+        "likely",
+        f"{call.function} {state}, and no missing record or cycle of waits explains it. Likely"
+        " reasons are a long or hung kernel, or a collective that another rank has not reached.",
+        tuple(dict.fromkeys([*threads, *blocked.waits_ahead(call, ordering)])),
+        "Give the doctor the other ranks too, and the logs (~/ascend/log and ~/ascend/atrace)."
+        " `npu-smi info` shows whether the device is still computing.",
+        time=call.started,
+    )
+
+
+def _across_ranks(
+    waiting: Sequence[Finding], findings: Sequence[Finding], ranks: dict[Subject, Snapshot]
+) -> Finding | None:
+    """Put ranks that wait on the device down to the one that stopped calling it."""
+    waiters = {finding.process: finding for finding in waiting if finding.process in ranks}
+    stopped = {finding.process for finding in findings}
+    absent = [
+        subject
+        for subject, snapshot in ranks.items()
+        if subject not in waiters and (subject in stopped or snapshot.process.state == "exited")
+    ]
+    if not waiters or len(absent) + len(waiters) < 2:
+        return None
+    culprit = min(absent or waiters, key=lambda subject: _last_active(ranks[subject]))
+    snapshot = ranks[culprit]
+    evidence = [_describe(call, snapshot) for call in _calls(snapshot)[-1:]]
+    evidence = [line._replace(text=f"rank {culprit.rank}: {line.text}") for line in evidence]
+    for subject in [subject for subject in waiters if subject != culprit][:_SHOWN_RANKS]:
+        line = waiters[subject].evidence[0]
+        evidence.append(line._replace(text=f"rank {subject.rank}: {line.text}"))
+    if not absent:
+        summary = (
+            f"Every stopped rank is waiting in the runtime, and rank {culprit.rank} stopped first."
+        )
+        advice = f"Check that all ranks make the same collective calls. {waiters[culprit].advice}"
+        return replace(waiters[culprit], summary=summary, evidence=tuple(evidence), advice=advice)
+    fate, advice = {
+        "live": ("is in its script, not in an ACL call", _SEE_THE_SCRIPT),
+        "exited": ("has exited", "Read that rank's console output for why it left early."),
+        "killed": ("was killed or crashed", "Read that rank's console output, and dmesg."),
+    }[snapshot.process.state]
+    return Finding(
+        "peer-rank-stuck",
+        "likely",
+        f"Rank {culprit.rank} stopped first: it {fate}, while {len(waiters):,} other rank(s) wait"
+        " in the runtime.",
+        tuple(evidence),
+        advice.replace("PID", str(culprit.pid)),
+        culprit,
+        time=_last_active(snapshot),
+    )
+
+
+def _healthy(job: Sequence[Snapshot]) -> Finding:
+    active = [snapshot for snapshot in job if _calls(snapshot)]
+    if not active:
+        summary = "No ACL call has been seen, so if the job is stuck, it is stuck in the script."
+        return Finding("none", "unknown", summary, advice=_SEE_THE_SCRIPT)
+    evidence = tuple(_describe(_calls(s)[-1], s) for s in active[:_SHOWN_THREADS])
+    if all(snapshot.process.state == "exited" for snapshot in job):
+        return Finding("none", "known", "The job has exited, with no hang or shortage.", evidence)
+    return Finding("none", "known", "Nothing has stalled: the last ACL call is recent.", evidence)
+
+
+def _describe(call: Call, snapshot: Snapshot) -> Evidence:
+    thread = f"thread {call.thread_name or call.thread_id}"
+    span = format_duration(max(snapshot.time - call.started, 0))
+    if snapshot.process.state != "live":
+        doing = "ended inside" if call.in_flight else "last called"
+        return blocked.at(call.stack, f"{thread} {doing} {call.function}")
+    if call.in_flight:
+        return blocked.at(call.stack, f"{thread} has been in {call.function} for {span}")
+    return blocked.at(call.stack, f"{thread} last called {call.function}, {span} ago")
+
+
+def _subject(snapshot: Snapshot, *, with_host: bool) -> Subject:
+    process = snapshot.process
+    device = snapshot.devices[0].physical if len(snapshot.devices) == 1 else None
+    return Subject(process.pid, process.rank, device, process.host if with_host else "")

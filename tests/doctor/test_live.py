@@ -1,0 +1,204 @@
+from dataclasses import replace
+
+import pytest
+from doctor.vendor_lines import START, error
+
+from acl_guard.doctor import render
+from acl_guard.doctor.live import diagnose
+from acl_guard.ledger.model import (
+    Call,
+    DeviceState,
+    Finding,
+    Frame,
+    Group,
+    Process,
+    Shortage,
+    Site,
+    StreamOp,
+)
+from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.ledger.writer import Sample, Writer
+
+NOW = 10_000
+HANDLES = {"a": 0xA, "b": 0xB, "c": 0xC, "x": 0x1, "y": 0x2, "-": 0}
+SYNC = "aclrtSynchronizeStream"
+
+
+def line(number):
+    return (Frame("train.py", number, "step"),)
+
+
+def call(function=SYNC, ago=30, in_flight=True, stream=None, event=None, thread=1):
+    return Call(thread, f"t{thread}", function, NOW - ago, in_flight, line(99), stream, event)
+
+
+def snapshot(*calls, ops="", latching=True, rank=None, state="live", started=0, **fields):
+    """`ops` is like "record a x; wait b x", and each op has its own line, counted from 1."""
+    steps = tuple(
+        StreamOp(op, HANDLES[stream], HANDLES[event], 7, line(number), latching)
+        for number, (op, stream, event) in enumerate(
+            map(str.split, ops.split(";") if ops else ()), 1
+        )
+    )
+    process = Process(
+        f"{rank}{started}", "node", 100 + (rank or 0), "train.py", started, state, rank
+    )
+    return Snapshot(process, NOW, calls=calls, stream_ops=steps, **fields)
+
+
+def summary_of(stuck):
+    first = diagnose([stuck]).first
+    return first.cause, first.certainty, [item.line for item in first.evidence[1:]]
+
+
+HANG, BLOCKED = "event-wait-hang", "blocked-in-runtime"
+
+
+@pytest.mark.parametrize(
+    ("ops", "cause", "certainty", "lines"),
+    [
+        ("wait a x", HANG, "known", [1]),
+        ("wait b y; record b x; wait a x", HANG, "known", [3, 2, 1]),
+        ("record b x; created - x; wait a x", HANG, "known", [3]),
+        ("record b x; reset b x; stream_done b -; wait a x", HANG, "known", [4, 1, 2]),
+        ("record b x; wait a x; reset a x; wait a x", HANG, "known", [4, 1, 3]),
+        ("record b x; wait c x; reset c x; wait a x", HANG, "likely", [4, 1, 3]),
+        ("record b x; wait a x; wait c x; reset c x", HANG, "likely", [2, 1, 4]),
+        ("record b x; wait a x; reset a x; record b x; wait a x", HANG, "likely", [5, 4, 3]),
+        ("wait a x; wait b y; record a y; record b x", "deadlock", "known", [1, 4, 2, 3]),
+        ("wait a x; record a x", "deadlock", "known", [1, 2]),
+        # Near twins, in which every wait can pass.
+        ("record b x; wait a x", BLOCKED, "likely", [2, 1]),
+        ("wait a x; record b x", BLOCKED, "likely", [1]),
+        ("record b x; wait a x; reset a x", BLOCKED, "likely", [2, 1]),
+        ("wait b y", BLOCKED, "likely", []),
+        ("record b x; wait a x; waits_done - x; reset c x", BLOCKED, "likely", []),
+        ("record b x; wait a x; record a y; wait b y; reset b x", BLOCKED, "likely", [2, 1]),
+        (
+            "record b x; reset b x; context_done - -; record c x; wait a x",
+            BLOCKED,
+            "likely",
+            [5, 4],
+        ),
+    ],
+)
+def test_a_blocked_stream_is_explained_by_its_lines(ops, cause, certainty, lines):
+    assert summary_of(snapshot(call(stream=0xA), ops=ops)) == (cause, certainty, lines)
+
+
+@pytest.mark.parametrize("ops", ["wait a x", "wait a x; wait b y; record a y; record b x"])
+def test_a_wait_that_is_bound_to_an_earlier_record_cannot_hang_by_itself(ops):
+    assert diagnose([snapshot(call(stream=0xA), ops=ops, latching=False)]).cause == BLOCKED
+
+
+def test_a_record_that_may_be_older_than_the_history_is_not_called_missing():
+    stuck = snapshot(call(stream=0xA), ops="wait a x", stream_ops_complete=False)
+    assert diagnose([stuck]).cause == BLOCKED
+
+
+@pytest.mark.parametrize(
+    ("waiting", "ops", "cause"),
+    [
+        (call("aclrtSynchronizeDevice"), "wait b x", HANG),
+        (call("aclrtSynchronizeEvent", event=2), "wait b x; record b y", HANG),
+        (call("aclrtSynchronizeEvent", event=2), "record b y; wait b x", BLOCKED),
+        (call("aclrtMalloc"), "wait b x", BLOCKED),
+    ],
+)
+def test_only_what_the_call_waits_for_is_blamed(waiting, ops, cause):
+    assert diagnose([snapshot(waiting, ops=ops)]).cause == cause
+
+
+def test_with_no_thread_in_acl_the_script_is_at_fault():
+    callbacks = call("aclrtProcessReport", ago=500, thread=2)
+    text = render(diagnose([snapshot(call("aclrtMalloc", in_flight=False), callbacks)]))
+    assert "the script is at fault" in text
+    assert "train.py:99\n    step(): thread t1 last called aclrtMalloc, 30.0 s ago" in text
+
+
+@pytest.mark.parametrize("in_flight", [True, False])
+def test_nothing_is_reported_before_the_limit(in_flight):
+    stuck = snapshot(call(stream=0xA, in_flight=in_flight), ops="wait a x")
+    assert diagnose([stuck], stalled_after=60).cause == "none"
+
+
+@pytest.mark.parametrize(
+    ("state", "words"), [("live", "in its script"), ("killed", "killed"), ("exited", "exited")]
+)
+def test_the_rank_that_stopped_calling_is_named(state, words):
+    absent = snapshot(call("aclrtMemcpy", ago=40, in_flight=False), rank=1, state=state)
+    first = diagnose([snapshot(call(), rank=0), absent, snapshot(call(), rank=2)]).first
+    assert (first.cause, first.process.rank) == ("peer-rank-stuck", 1)
+    assert words in first.summary
+    assert [process.rank for process in first.affected] == [0, 2]
+
+
+def test_a_rank_with_a_hang_of_its_own_leads():
+    hung = snapshot(call(stream=0xA, ago=20), ops="wait a x", rank=1)
+    first = diagnose([snapshot(call(), rank=0), hung]).first
+    assert (first.cause, first.process.rank) == (HANG, 1)
+
+
+def test_when_all_ranks_wait_the_first_to_stop_is_named():
+    first = diagnose([snapshot(call(ago=ago), rank=r) for r, ago in enumerate([20, 90, 30])]).first
+    assert (first.cause, first.process.rank) == (BLOCKED, 1)
+
+
+def test_an_earlier_attempt_is_left_out():
+    old = snapshot(call(ago=900, stream=0xA), ops="wait a x", rank=0, state="killed")
+    new = snapshot(call(ago=0), rank=0, started=NOW - 100)
+    assert diagnose([old, new]).cause == "none"
+
+
+def short_of_streams(ago, **fields):
+    held = Group(Site("stream", line(5)), 1000, 0)
+    shortage = Shortage(NOW - ago, 207008, Group(Site("stream", line(6)), 1, 0), (held,))
+    last = call("aclFinalize", ago=1, in_flight=False)
+    return snapshot(last, state="exited", shortages=(shortage,), **fields)
+
+
+def test_a_final_shortage_names_its_holders_and_a_survived_one_is_left_out():
+    first = diagnose([short_of_streams(ago=2)]).first
+    assert (first.cause, [item.line for item in first.evidence]) == ("streams-exhausted", [6, 5])
+    assert diagnose([short_of_streams(ago=600)]).cause == "none"
+
+
+@pytest.mark.parametrize(
+    ("ago", "device", "cause"),
+    [(20, 0, "restart-too-soon"), (200, 0, "streams-exhausted"), (20, 1, "streams-exhausted")],
+)
+def test_a_shortage_just_after_a_kill_on_that_device_is_a_restart(ago, device, cause):
+    killed = snapshot(
+        call(ago=ago, in_flight=False),
+        state="killed",
+        groups=(Group(Site("stream", line(5)), 1000, 0),),
+        devices=(DeviceState(0, device),),
+    )
+    new = short_of_streams(ago=2, started=NOW - 5, devices=(DeviceState(0, 0),))
+    assert diagnose([killed, new]).cause == cause
+
+
+def test_a_misuse_that_has_a_cause_of_its_own_is_reported():
+    misuse = Finding("call-after-fork", "A child called ACL.", {"misused": line(3)})
+    ended = snapshot(call(in_flight=False), state="exited", findings=(misuse,))
+    assert diagnose([ended]).cause == "fork-after-init"
+
+
+@pytest.mark.parametrize(
+    ("pressure", "offset", "words"),
+    [
+        (85, 0, "85% round the timeout, against 2%"),
+        (3, 0, "preprocessing"),
+        (85, 9000, "no recording"),
+    ],
+)
+def test_starvation_is_set_beside_the_io_pressure(doctor, tmp_path, pressure, offset, words):
+    (tmp_path / "job.log").write_text(error("aicpu timeout in IteratorGetNext"))
+    base, time = snapshot(state="exited"), START.timestamp() + offset
+    samples = [(time - 3000, 2), (time - 30, pressure)]
+    Writer(tmp_path / "job.aclrec").replace(
+        [Sample(replace(base, time=at), None, value) for at, value in samples], last=True
+    )
+    report = doctor(tmp_path)
+    assert report["cause"] == "input-starvation"
+    assert words in f"{report['evidence'][-1]['text']} {report['summary'][60:]}"
