@@ -1,0 +1,152 @@
+/* What the core exports. cffi reads this header too, so it has no directives. */
+
+/* ---- The table of calls ---- */
+
+enum ag_action {
+    AG_UNWATCHED, /* Looked up for our own use, and not hooked. */
+    AG_ACQUIRE,
+    AG_RELEASE,
+    AG_USE,
+    AG_ORDER, /* Queues, or tells the host about, the row's `op`. */
+    AG_INIT,
+    AG_FINALIZE,
+    AG_SET_DEVICE,
+    AG_RESET_DEVICE,
+    AG_SET_CONTEXT,
+    AG_UNLISTED /* A spare row, for an acquire function that the table lacks. */
+};
+
+enum ag_result { AG_RETURNS_CODE, AG_RETURNS_HANDLE, AG_RETURNS_NOTHING };
+
+typedef struct {
+    const char *name;
+    uint8_t action, kind, op, returns;
+    /* Which argument plays each role, from 1. 0 where there is none. */
+    uint8_t out, out_id, handle, key, bytes, flags, device, status, members;
+    uint8_t stream, event, other_event, memory, other_memory;
+    uint8_t done_status;   /* The value of `*status` that means complete. */
+    uint8_t needs_context; /* Fails on a thread that has none. */
+    uint8_t same_context;  /* Fails unless the stream belongs to the current one. */
+    uint8_t shared;        /* May give a handle that is already live; each needs a release. */
+    uint8_t forced;        /* Ignores the reference count. */
+} ag_row;
+
+/* Row `function`, or NULL past the last. Row 0 stands for no function. */
+const ag_row *ag_row_of(int function);
+/* The name of a kind, or NULL past the last. Kind 0 stands for none. */
+const char *ag_kind_name(int kind);
+/* The AG_LAYOUT that the core was built with. */
+int ag_layout(void);
+
+/* ---- Attaching ---- */
+
+/* Hook what is loaded, and from now on what gets loaded. Call only from a library initialiser. */
+void ag_attach(void);
+/* Make guards call the loaded library at `path`. */
+void ag_use_runtime(const char *path);
+/* The file that provides `function`, or NULL if none does. */
+const char *ag_provider(int function);
+/* The hook that stands for a runtime function's address, or 0. */
+uintptr_t ag_hook_for(uintptr_t address);
+/* Leave Python frames from files under `folder` out of stacks. */
+void ag_hide_frames(const char *folder);
+
+/* ---- Reading ---- */
+
+typedef struct {
+    uint64_t count, bytes, last_serial;
+    uint32_t site, gate;
+    uint16_t fate;
+    uint8_t kind;
+    int8_t device;
+} ag_group;
+
+/* This process's ledger, made on first use, after a check for lost hooks. NULL without memory. */
+ag_header *ag_own_header(void);
+const char *ag_own_names(void);
+const char *ag_own_id(void);
+/* Group a ledger's first `slot_count` slots, which may be changing, into `groups`: zeroed, and a
+ * power of two long. Returns how many groups there are, or -1 if `capacity` is too small. */
+int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *groups,
+                       size_t capacity);
+/* The same, for this process's handles that are newer than `serial`, at a cost that older ones do
+ * not add to. */
+int64_t ag_group_since(uint64_t serial, ag_group *groups, size_t capacity);
+
+/* ---- Scopes and gates. A scope is a gate's number << 32 | a tag's name id. ---- */
+
+uint32_t ag_tag(const char *text, size_t size);
+/* Set the scope of the calls that this thread makes without guards. */
+void ag_set_thread_scope(uint64_t scope);
+/* Returns the serial that everything from now on will be newer than. */
+uint64_t ag_gate_open(void);
+/* Whether any handle or finding is newer than `serial`, or there is a gap. */
+bool ag_anything_since(uint64_t serial);
+/* Start each kind's peaks in the header again from its present use. */
+void ag_reset_peaks(void);
+void ag_step(void);
+
+/* Let `after` calls pass and fail the next, counting acquisitions of `kind` (0: of any kind), or
+ * else calls of `function`. `code` 0 is the kind's usual one. False if a fault is set already. */
+bool ag_fault_set(int kind, int function, int64_t after, int code);
+/* The function that was failed, or 0. */
+int ag_fault_fired(void);
+void ag_fault_clear(void);
+
+/* ---- Guards ----
+ * A token names a slot and its serial. Each call pins its tokens, runs under their context, and
+ * puts the caller's back. A status is 0, the runtime's code, or one of these. */
+
+enum ag_status {
+    AG_CLOSED = 1,  /* A token is stale or closing. */
+    AG_BUSY = 2,    /* The handle is marked, or in use by another thread. */
+    AG_PENDING = 3, /* The work has not finished. */
+    AG_MISSING = 4, /* The runtime lacks the function. */
+    AG_NO_ROOM = 5  /* The ledger has no memory. */
+};
+
+/* Call `function(&handle, a, b)`. Returns a token, or a negated status. */
+int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope);
+/* The same for aclrtMalloc, with the fewest arguments for cffi to convert. */
+int64_t ag_guard_malloc(uint64_t bytes, int policy, uint64_t scope);
+/* A token for someone else's handle, which goes stale when that is seen released. */
+int64_t ag_guard_borrow(int kind, uint64_t handle);
+/* A token for a handle that Python will release. */
+int64_t ag_guard_own(uint64_t handle, uint64_t scope);
+/* Book the handle anew, to the caller's stack. Returns a new token; the old one is stale. */
+int64_t ag_guard_rebook(uint64_t token, uint64_t scope);
+
+/* Release the handle, unless it is AG_BUSY. */
+int ag_guard_release(uint64_t token);
+/* Give up a token from ag_guard_borrow or ag_guard_own, calling nothing. */
+void ag_guard_forget(uint64_t token);
+/* Change a slot's flags. Returns AG_BUSY while it is pinned, though the change is made. */
+int ag_guard_flag(uint64_t token, int set, int clear);
+/* The handle, or 0 if the token is stale or closing. */
+uint64_t ag_guard_handle(uint64_t token);
+/* A copy of the token's slot, all zero if it is stale. */
+ag_slot ag_guard_slot(uint64_t token);
+/* Write up to `capacity` tokens of the guards in a context, newest first; return their number.
+ * Those whose own context is gone count as `device`'s, unless that is AG_NO_DEVICE. */
+size_t ag_guard_tokens(uint64_t context, int device, uint64_t *tokens, size_t capacity);
+/* Whether a handle that no guard owns would be harmed by a reset of `device`. */
+bool ag_device_has_others(int device);
+
+/* Each side is a token and an offset, or token 0 and an address. With a stream, the copy is
+ * queued and both sides become AG_MARKED. */
+int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_offset,
+                  uint64_t bytes, int direction, uint64_t stream);
+int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint64_t stream);
+/* Call an AG_ORDER function with the tokens that it takes. A query may give AG_PENDING. */
+int ag_guard_order(int function, uint64_t event, uint64_t stream);
+/* Record `event` on `producer`, if any; make `waiter` wait for it; record `fence` there, if any. */
+int ag_guard_hand_off(uint64_t event, uint64_t fence, uint64_t producer, uint64_t waiter);
+/* Repeat a query for up to `seconds`. Readers see the thread as blocked in `shown_as`, from the
+ * first such call until ag_guard_stop_waiting. */
+int ag_guard_poll(int query, int shown_as, uint64_t event, uint64_t stream, double seconds);
+void ag_guard_stop_waiting(void);
+int ag_guard_elapsed(float *ms, uint64_t start, uint64_t end);
+/* Call a function that takes no token. Returns its result as it is, or AG_MISSING. */
+uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c);
+/* The function behind this thread's latest failed guard call. */
+int ag_guard_failed_function(void);

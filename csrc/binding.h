@@ -1,0 +1,8 @@
+/* What the generated cffi module includes. */
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "layout.h"
+
+#include "api.h"

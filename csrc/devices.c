@@ -1,0 +1,196 @@
+/* Devices and contexts: who refers to them, and what goes with them when they end. */
+#include <stdio.h>
+
+#include "watch.h"
+
+enum { HBM_MEMORY = 1 };
+
+static ag_device *device_at(const ag_ledger *ledger, int index) {
+    return index >= 0 && index < AG_MAX_DEVICES ? &ledger->header->devices[index] : NULL;
+}
+
+void ag_learn_context(ag_thread *thread) {
+    uint64_t context = 0, epoch = load_relaxed(&thread->ledger->context_epoch);
+    if (ag_ask(FN_aclrtGetCurrentContext, (ag_word)&context, 0, 0) == ACL_CONTEXT_NULL) {
+        thread->context_epoch = 0;
+        return;
+    }
+    if (context == thread->context && epoch == thread->context_epoch)
+        return;
+    int32_t device = 0;
+    ag_ask(FN_aclrtGetDevice, (ag_word)&device, 0, 0);
+    thread->context = context;
+    thread->context_epoch = epoch;
+    thread->device = device_at(thread->ledger, device) ? device : AG_NO_DEVICE;
+}
+
+bool ag_has_context(ag_thread *thread) {
+    ag_ledger *ledger = thread->ledger;
+    if (thread->context_epoch == ledger->context_epoch)
+        return true;
+    const ag_device *device = device_at(ledger, thread->device);
+    bool alive = (device && device->set_count && device->default_context == thread->context) ||
+                 ag_slot_find(ledger, KIND_CONTEXT, thread->context);
+    if (alive)
+        thread->context_epoch = ledger->context_epoch;
+    return alive;
+}
+
+/* A figure that the runtime once refused is not asked for again, as each refusal is logged. */
+static void sample(ag_function function, int64_t *figure, int64_t *total) {
+    static bool refused[FN_COUNT];
+    uint64_t first = UINT32_MAX, second = 0;
+    if (load_relaxed(&refused[function]))
+        return;
+    if (total ? ag_ask(function, HBM_MEMORY, (ag_word)&first, (ag_word)&second)
+              : ag_ask(function, (ag_word)&first, 0, 0)) {
+        store_relaxed(&refused[function], true);
+    } else if (total ? second : first != UINT32_MAX) {
+        store_relaxed(figure, (int64_t)first);
+        if (total)
+            store_relaxed(total, (int64_t)second);
+    }
+}
+
+COLD static void sample_now(ag_ledger *ledger, ag_device *device) {
+    if (!load_relaxed(&device->used)) {
+        const char *(*get_name)(void) = (const char *(*)(void))ag_entry[FN_aclrtGetSocName];
+        const char *chip = get_name ? get_name() : NULL;
+        ag_lock(ledger);
+        snprintf(ledger->header->chip, sizeof ledger->header->chip, "%s", chip ? chip : "");
+        ag_unlock(ledger);
+        for (int64_t *figure = &device->free_bytes; figure <= &device->torch_reserved; figure++)
+            store_relaxed(figure, AG_UNKNOWN);
+        store_release(&device->used, 1);
+    }
+    sample(FN_aclrtGetMemInfo, &device->free_bytes, &device->total_bytes);
+    sample(FN_aclrtGetStreamAvailableNum, &device->free_streams, NULL);
+    sample(FN_aclrtGetEventAvailNum, &device->free_events, NULL);
+}
+
+void ag_sample_device(ag_thread *thread) {
+    ag_device *device = device_at(thread->ledger, thread->device);
+    int64_t now = thread->record->started_ns;
+    if (device && (uint64_t)(now - load_relaxed(&device->sampled_ns) + NS_PER_SECOND) >
+                      2 * (uint64_t)NS_PER_SECOND) {
+        store_relaxed(&device->sampled_ns, now);
+        sample_now(thread->ledger, device);
+    }
+}
+
+/* Pinned memory may or may not outlive its device. Other code is free to release it, but a guard
+ * will not take the risk. */
+static bool goes_with(const ag_call *call, const ag_slot *slot) {
+    unsigned traits = ag_traits[slot->kind];
+    if (slot->flags & (AG_RECLAIMED | AG_RELEASING) || slot->kind == KIND_CONTEXT)
+        return false;
+    if (call->ends_device && slot->device == call->device &&
+        (traits & ON_DEVICE || slot->flags & (AG_GUARDED | AG_BORROWED)))
+        return true;
+    return traits & IN_CONTEXT && slot->context == call->context;
+}
+
+static void doom(ag_call *call, ag_device *device) {
+    ag_ledger *ledger = call->thread->ledger;
+    call->ends_context = true;
+    call->ends_device = device && !device->set_count && !device->contexts;
+    for (ag_slot *slot = ag_slot_newest(ledger); slot; slot = ag_slot_older(ledger, slot))
+        if (goes_with(call, slot))
+            ag_slot_flag(slot, AG_DOOMED, 0);
+}
+
+static void sweep(const ag_call *call, bool has_ended) {
+    ag_ledger *ledger = call->thread->ledger;
+    for (ag_slot *slot = ag_slot_newest(ledger), *older; slot; slot = older) {
+        older = ag_slot_older(ledger, slot);
+        if (slot->flags & AG_DOOMED && goes_with(call, slot)) {
+            ag_slot_flag(slot, 0, AG_DOOMED);
+            if (has_ended && (ag_traits[slot->kind] & ON_DEVICE || slot->flags & AG_BORROWED)) {
+                if (!(slot->flags & AG_BORROWED))
+                    ag_remember(ledger, slot, ag_ending_of(call));
+                ag_slot_reclaim(ledger, slot);
+            } else if (has_ended && slot->kind == KIND_HOST_MEMORY) {
+                ag_slot_flag(slot, AG_REVOKED, AG_GUARDED);
+            }
+        } else if (has_ended && slot->context == call->context && slot->kind != KIND_CONTEXT) {
+            slot->context = 0; /* It outlives its context. */
+        }
+    }
+    if (has_ended) {
+        ledger->context_ending = ag_ending_of(call);
+        store_relaxed(&ledger->context_epoch, ledger->context_epoch + 1);
+        ag_note_op(call, AG_OP_CONTEXT_DONE, 0, 0, NULL);
+    }
+}
+
+/* References are counted before the call, so that of two racing resets only one is the last. */
+void ag_devices_before(ag_call *call) {
+    const ag_row *row = call->row;
+    call->device = call->slot ? call->slot->device : (int32_t)call->args[row->device];
+    ag_device *device = device_at(call->thread->ledger, call->device);
+    if (row->action == AG_RELEASE) {
+        call->context = call->args[row->handle];
+        if (call->slot && device)
+            device->contexts--;
+        doom(call, call->slot ? device : NULL);
+    } else if (device && row->action == AG_SET_DEVICE) {
+        device->set_count++;
+    } else if (device && row->action == AG_ACQUIRE) {
+        device->contexts++;
+    } else if (device && row->action == AG_RESET_DEVICE) {
+        call->context = device->default_context;
+        call->references = row->forced || !device->set_count ? device->set_count : 1;
+        device->set_count -= call->references;
+        if (!device->set_count)
+            doom(call, device);
+    }
+}
+
+static void undo_count(const ag_call *call, ag_device *device) {
+    enum ag_action action = call->row->action;
+    if (action == AG_SET_DEVICE && device->set_count)
+        device->set_count--;
+    else if (action == AG_RESET_DEVICE)
+        device->set_count += call->references;
+    else if (action == AG_ACQUIRE)
+        device->contexts--;
+    else if (action == AG_RELEASE && call->slot)
+        device->contexts++;
+}
+
+/* After a late attach there may be references that we never saw. Then the thread was asked for its
+ * context after the reset, and if that is still the default one, it lives. */
+static bool has_survived(const ag_call *call) {
+    const ag_thread *thread = call->thread;
+    return call->row->action == AG_RESET_DEVICE && ag_attached_late(thread->ledger) &&
+           thread->context_epoch && thread->device == call->device &&
+           (thread->context == call->context || !call->context) &&
+           !ag_slot_find(thread->ledger, KIND_CONTEXT, thread->context);
+}
+
+void ag_devices_after(ag_call *call, bool succeeded) {
+    const ag_row *row = call->row;
+    ag_thread *thread = call->thread;
+    ag_ledger *ledger = thread->ledger;
+    ag_header *header = ledger->header;
+    ag_device *device = device_at(ledger, call->device);
+
+    if (call->ends_context)
+        sweep(call, succeeded && !has_survived(call));
+    if (!succeeded) {
+        if (device)
+            undo_count(call, device);
+    } else if (row->action == AG_INIT) {
+        header->init_count++;
+    } else if (row->action == AG_FINALIZE) {
+        header->init_count = row->forced || !header->init_count ? 0 : header->init_count - 1;
+    } else if (row->action == AG_SET_DEVICE || row->action == AG_ACQUIRE) {
+        if (device && row->action == AG_SET_DEVICE)
+            device->default_context = thread->context;
+        ledger->last_binding.function = call->function;
+        ledger->last_binding.stack = call->stack;
+        ledger->last_binding.thread = thread->record->id;
+    }
+    if (row->action != AG_SET_CONTEXT)
+        ag_ledger_note_use(ledger);
+}

@@ -1,0 +1,104 @@
+/* Reading: handles added up by site, for snapshots of any process and for gates in this one. */
+#include "interpose.h"
+#include "ledger.h"
+
+typedef struct {
+    ag_group *groups;
+    size_t capacity, used;
+} group_table;
+
+/* Returns false when the table is half full. */
+static inline bool add_to_group(group_table *table, const ag_slot *slot) {
+    if (slot->flags & (AG_BORROWED | AG_RELEASING))
+        return true;
+    uint16_t fate = slot->flags & AG_FATE;
+    ag_group *group;
+    for (uint64_t at = hash_pair(slot->site, slot->gate);; at++) {
+        group = &table->groups[at & (table->capacity - 1)];
+        if (!group->count) {
+            if (++table->used > table->capacity / 2)
+                return false;
+            *group = (ag_group){0, 0, 0, slot->site, slot->gate, fate, slot->kind, slot->device};
+            break;
+        }
+        if (group->site == slot->site && group->gate == slot->gate && group->fate == fate &&
+            group->kind == slot->kind)
+            break;
+    }
+    group->count += fate & AG_RECLAIMED && slot->tally ? slot->tally : 1;
+    group->bytes += slot->bytes;
+    if (slot->serial > group->last_serial)
+        group->last_serial = slot->serial;
+    return true;
+}
+
+static int64_t compact(group_table *table) {
+    int64_t count = 0;
+    for (size_t at = 0; at < table->capacity; at++)
+        if (table->groups[at].count)
+            table->groups[count++] = table->groups[at];
+    return count;
+}
+
+/* Copy a slot that is no newer than `latest` and did not change meanwhile. The race is the point. */
+__attribute__((no_sanitize_thread)) static inline bool read_slot(const ag_slot *slot,
+                                                                 uint64_t latest, ag_slot *copy) {
+    const volatile ag_slot *shared = slot;
+    copy->serial = load_acquire(&slot->serial);
+    if (!copy->serial || copy->serial > latest)
+        return false;
+    copy->flags = load_acquire(&slot->flags);
+    copy->bytes = shared->bytes;
+    copy->site = shared->site;
+    copy->gate = shared->gate;
+    copy->kind = shared->kind;
+    copy->device = shared->device;
+    copy->tally = shared->tally;
+    fence(__ATOMIC_ACQUIRE);
+    return load_relaxed(&slot->serial) == copy->serial;
+}
+
+/* Every slot that is kept was acquired before the scan began and released after, so all were live
+ * together: one pass gives no phantom and no duplicate. */
+int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *groups,
+                       size_t capacity) {
+    group_table table = {groups, capacity, 0};
+    const ag_slot *slots = (const ag_slot *)(header + 1);
+    uint64_t latest = load_acquire(&header->serial);
+    for (size_t at = 1; at < slot_count; at++) {
+        ag_slot copy;
+        if (read_slot(&slots[at], latest, &copy) && !add_to_group(&table, &copy))
+            return -1;
+    }
+    return compact(&table);
+}
+
+int64_t ag_group_since(uint64_t serial, ag_group *groups, size_t capacity) {
+    ag_ledger *ledger = ag_ledger_get();
+    if (!ledger)
+        return 0;
+    group_table table = {groups, capacity, 0};
+    bool fits = true;
+    ag_lock(ledger);
+    for (ag_slot *slot = ag_slot_newest(ledger); fits && slot && slot->serial > serial;
+         slot = ag_slot_older(ledger, slot))
+        fits = add_to_group(&table, slot);
+    ag_unlock(ledger);
+    return fits ? compact(&table) : -1;
+}
+
+ag_header *ag_own_header(void) {
+    ag_check_hooks();
+    ag_ledger *ledger = ag_ledger_get();
+    return ledger ? ledger->header : NULL;
+}
+
+const char *ag_own_names(void) {
+    ag_ledger *ledger = ag_ledger_get();
+    return ledger ? ledger->names.base : NULL;
+}
+
+const char *ag_own_id(void) {
+    ag_ledger *ledger = ag_ledger_get();
+    return ledger ? ledger->id : "";
+}

@@ -1,0 +1,264 @@
+/* The calls that guards make with their tokens. */
+#include "guard.h"
+
+enum { MOST_PINS = 4, SPIN_NS = 10000000, NAP_NS = 200000 };
+
+/* One guard operation: its handles stay valid, and its context current, from begin to end. */
+typedef struct {
+    ag_thread *thread;
+    uint32_t stack;
+    uint64_t restore;
+    const uint64_t *tokens;
+    ag_slot *slots[MOST_PINS];
+    uint64_t handles[MOST_PINS];
+} operation;
+
+typedef enum {
+    PLAIN,
+    MARKING, /* Work on the memory is being queued. */
+    WAITING, /* Also allowed on a closing handle, as closing has to wait too. */
+    PEEKING, /* The same, and over at once, so not worth a stack. */
+} operation_mode;
+
+ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args) {
+    ag_thread *thread = call->thread;
+    ag_address target = load_acquire(&ag_entry[function]);
+    ag_word result = AG_MISSING;
+    call->function = function;
+    call->row = &ag_rows[function];
+    call->args = args;
+    call->by_guard = true;
+    if (target) {
+        ag_call *outer = thread->call; /* A host callback may be using guards. */
+        thread->call = call;
+        result = ag_watch_locked(call, target);
+        thread->call = outer;
+    } else {
+        ag_unlock(thread->ledger);
+    }
+    if ((int)result)
+        thread->failed_function = function;
+    return result;
+}
+
+uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c) {
+    const ag_word args[1 + AG_NARROW_ARGS] = {0, a, b, c};
+    ag_address target = load_acquire(&ag_entry[function]);
+    if (ag_rows[function].action == AG_UNWATCHED)
+        return target ? ag_forward(function, target, args) : AG_MISSING;
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return AG_NO_ROOM;
+    ag_call call = {.thread = thread, .scope = thread->scope, .stack = ag_stack(thread, NULL)};
+    ag_lock(thread->ledger);
+    return ag_guard_invoke(&call, function, args);
+}
+
+int ag_guard_failed_function(void) {
+    const ag_thread *thread = ag_thread_get();
+    return thread ? (int)thread->failed_function : FN_NONE;
+}
+
+/* Unwatched, as it must not be taken for the thread's last call, nor be failed on purpose. */
+static int switch_context(ag_thread *thread, uint64_t context) {
+    int status = ag_ask(FN_aclrtSetCurrentContext, context, 0, 0);
+    if (!status)
+        ag_learn_context(thread);
+    return status;
+}
+
+int ag_guard_bind(ag_thread *thread, uint64_t wanted, uint64_t *restore) {
+    uint64_t current = 0;
+    *restore = 0;
+    if (!wanted || (ag_ask(FN_aclrtGetCurrentContext, (ag_word)&current, 0, 0), current == wanted))
+        return 0;
+    int status = switch_context(thread, wanted);
+    if (status)
+        thread->failed_function = FN_aclrtSetCurrentContext;
+    else
+        *restore = current; /* A thread that had none stays bound: the runtime cannot unbind it. */
+    return status;
+}
+
+void ag_guard_unbind(ag_thread *thread, uint64_t restore) {
+    if (restore)
+        switch_context(thread, restore);
+}
+
+static void end(operation *op) {
+    ag_ledger *ledger = op->thread->ledger;
+    ag_guard_unbind(op->thread, op->restore);
+    ag_lock(ledger);
+    for (int at = 0; at < MOST_PINS; at++) {
+        ag_slot *slot = op->slots[at];
+        if (slot && ag_token(ledger, slot) == op->tokens[at]) /* Other code may have released it. */
+            slot->pins--;
+    }
+    ag_unlock(ledger);
+}
+
+/* Pin the tokens that are not 0, and bind the context of the first. On failure nothing is left to
+ * end. */
+static int begin(operation *op, const uint64_t tokens[MOST_PINS], operation_mode mode) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return AG_NO_ROOM;
+    ag_ledger *ledger = thread->ledger;
+    bool needs_stack = mode != PEEKING && !thread->is_waiting;
+    *op = (operation){thread, needs_stack ? ag_stack(thread, NULL) : 0, .tokens = tokens};
+
+    int status = 0;
+    uint64_t context = 0;
+    ag_lock(ledger);
+    for (int at = 0; at < MOST_PINS && !status; at++) {
+        if (!tokens[at])
+            continue;
+        ag_slot *slot = ag_token_slot(ledger, tokens[at]);
+        if (!slot || (slot->flags & AG_CLOSING && mode < WAITING)) {
+            status = AG_CLOSED;
+            break;
+        }
+        slot->pins++;
+        op->slots[at] = slot;
+        bool is_default_stream = slot->kind == KIND_STREAM && slot->handle == slot->context;
+        op->handles[at] = is_default_stream ? 0 : slot->handle;
+        context = context ? context : ag_guard_context(ledger, slot);
+        if (mode == MARKING && slot->kind != KIND_STREAM)
+            ag_slot_flag(slot, AG_MARKED, 0);
+    }
+    ag_unlock(ledger);
+
+    if (status || (status = ag_guard_bind(thread, context, &op->restore)))
+        end(op);
+    return status;
+}
+
+static int invoke(const operation *op, ag_function function, const ag_word *args) {
+    ag_call call = {.thread = op->thread, .scope = op->thread->scope, .stack = op->stack};
+    ag_lock(op->thread->ledger);
+    return (int)ag_guard_invoke(&call, function, args);
+}
+
+#define ARGS(...) ((const ag_word[1 + AG_NARROW_ARGS]){0, __VA_ARGS__})
+
+int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_offset,
+                  uint64_t bytes, int direction, uint64_t stream) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {stream, to, from};
+    int status = begin(&op, tokens, stream ? MARKING : PLAIN);
+    if (status)
+        return status;
+    if (bytes) /* Some runtimes refuse an empty copy. */
+        status = invoke(&op, stream ? FN_aclrtMemcpyAsync : FN_aclrtMemcpy,
+                        ARGS(op.handles[1] + to_offset, bytes, op.handles[2] + from_offset, bytes,
+                             (ag_word)direction, op.handles[0]));
+    end(&op);
+    return status;
+}
+
+int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint64_t stream) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {stream, to};
+    int status = begin(&op, tokens, stream ? MARKING : PLAIN);
+    if (status)
+        return status;
+    if (bytes)
+        status = invoke(&op, stream ? FN_aclrtMemsetAsync : FN_aclrtMemset,
+                        ARGS(op.handles[1] + offset, bytes, (ag_word)value, bytes, op.handles[0]));
+    end(&op);
+    return status;
+}
+
+/* The only other argument that an ordering call takes from us is a timeout, of the least length. */
+static void place_args(ag_word *args, const ag_row *row, uint64_t event, uint64_t stream) {
+    args[1] = args[2] = 1;
+    args[row->event] = event;
+    args[row->stream] = stream;
+    args[0] = 0;
+}
+
+static int order(const operation *op, ag_function function, uint64_t event, uint64_t stream) {
+    const ag_row *row = &ag_rows[function];
+    uint32_t status = row->done_status;
+    ag_word args[1 + AG_NARROW_ARGS] = {0};
+    place_args(args, row, event, stream);
+    if (row->status)
+        args[row->status] = (ag_word)&status;
+    int code = invoke(op, function, args);
+    return code || status == row->done_status ? code : AG_PENDING;
+}
+
+int ag_guard_order(int function, uint64_t event, uint64_t stream) {
+    const ag_row *row = &ag_rows[function];
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {stream, event};
+    int status = begin(&op, tokens, row->status ? PEEKING : row->op > AG_OP_RESET ? WAITING : PLAIN);
+    if (status)
+        return status;
+    status = order(&op, function, op.handles[1], op.handles[0]);
+    end(&op);
+    return status;
+}
+
+int ag_guard_hand_off(uint64_t event, uint64_t fence, uint64_t producer, uint64_t waiter) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {waiter, producer, event, fence};
+    int status = begin(&op, tokens, PLAIN);
+    if (status)
+        return status;
+    if (producer)
+        status = order(&op, FN_aclrtRecordEvent, op.handles[2], op.handles[1]);
+    if (!status)
+        status = order(&op, FN_aclrtStreamWaitEvent, op.handles[2], op.handles[0]);
+    if (!status && fence)
+        status = order(&op, FN_aclrtRecordEvent, op.handles[3], op.handles[0]);
+    end(&op);
+    return status;
+}
+
+/* The runtime's own waits cannot be interrupted, and log an error each time that one times out. So
+ * we poll: hard at first, as the runtime does, and then between naps. */
+int ag_guard_poll(int query, int shown_as, uint64_t event, uint64_t stream, double seconds) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {stream, event};
+    int status = begin(&op, tokens, WAITING);
+    if (status)
+        return status;
+    ag_thread *thread = op.thread;
+    int64_t spin_ns = thread->is_waiting ? 0 : SPIN_NS;
+    if (!thread->is_waiting) {
+        ag_word args[1 + AG_NARROW_ARGS] = {0};
+        place_args(args, &ag_rows[shown_as], op.handles[1], op.handles[0]);
+        ag_show_call(&(ag_call){shown_as, &ag_rows[shown_as], args, thread, .stack = op.stack});
+        thread->is_waiting = true;
+    }
+    int64_t start = clock_ns(CLOCK_MONOTONIC);
+    while ((status = order(&op, query, op.handles[1], op.handles[0])) == AG_PENDING) {
+        int64_t waited = clock_ns(CLOCK_MONOTONIC) - start;
+        if ((double)waited >= seconds * NS_PER_SECOND)
+            break;
+        if (waited >= spin_ns)
+            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    }
+    end(&op);
+    return status;
+}
+
+void ag_guard_stop_waiting(void) {
+    ag_thread *thread = ag_thread_get();
+    if (thread) {
+        thread->is_waiting = false;
+        store_release(&thread->record->in_flight, 0);
+    }
+}
+
+int ag_guard_elapsed(float *ms, uint64_t start, uint64_t end_event) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {start, end_event};
+    int status = begin(&op, tokens, PLAIN);
+    if (status)
+        return status;
+    status = invoke(&op, FN_aclrtEventElapsedTime, ARGS((ag_word)ms, op.handles[0], op.handles[1]));
+    end(&op);
+    return status;
+}

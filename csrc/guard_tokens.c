@@ -1,0 +1,218 @@
+/* How guards get tokens and give them up. */
+#include "guard.h"
+
+static const ag_function release_of[KIND_COUNT] = {
+    [KIND_DEVICE_MEMORY] = FN_aclrtFree,     [KIND_HOST_MEMORY] = FN_aclrtFreeHost,
+    [KIND_STREAM] = FN_aclrtDestroyStream,   [KIND_EVENT] = FN_aclrtDestroyEvent,
+    [KIND_CONTEXT] = FN_aclrtDestroyContext,
+};
+
+int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return -AG_NO_ROOM;
+    uint64_t handle = 0;
+    const ag_word args[1 + AG_NARROW_ARGS] = {0, (ag_word)&handle, a, b};
+    ag_call call = {.thread = thread, .scope = scope, .stack = ag_stack(thread, NULL)};
+    ag_lock(thread->ledger);
+    int status = (int)ag_guard_invoke(&call, function, args);
+    if (status)
+        return -(int64_t)(uint32_t)status;
+    if (call.token)
+        return (int64_t)call.token;
+    ag_guard_call(release_of[call.row->kind], handle, 0, 0); /* No guard could ever release it. */
+    return -AG_NO_ROOM;
+}
+
+int64_t ag_guard_malloc(uint64_t bytes, int policy, uint64_t scope) {
+    /* The runtime refuses 0 bytes, and an empty buffer still needs an address. */
+    return ag_guard_acquire(FN_aclrtMalloc, bytes ? bytes : 1, (uint64_t)policy, scope);
+}
+
+/* Take the lock and find a token's slot. If it is stale, return NULL without the lock. */
+static inline ag_slot *lock_slot(ag_ledger *ledger, uint64_t token) {
+    if (!ledger)
+        return NULL;
+    ag_lock(ledger);
+    ag_slot *slot = ag_token_slot(ledger, token);
+    if (!slot)
+        ag_unlock(ledger);
+    return slot;
+}
+
+static int64_t unlock_with_token(ag_ledger *ledger, const ag_slot *slot) {
+    int64_t token = slot ? (int64_t)ag_token(ledger, slot) : -AG_NO_ROOM;
+    ag_unlock(ledger);
+    return token;
+}
+
+int ag_guard_release(uint64_t token) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return AG_NO_ROOM;
+    ag_ledger *ledger = thread->ledger;
+    ag_slot *slot = lock_slot(ledger, token);
+    if (!slot)
+        return AG_CLOSED;
+    if (slot->pins || slot->flags & AG_MARKED) {
+        ag_unlock(ledger);
+        return AG_BUSY;
+    }
+    /* From here no other thread can pin the slot, release it or sweep it away. */
+    ag_slot_flag(slot, AG_RELEASING, 0);
+    ag_function function = release_of[slot->kind];
+    const ag_word args[1 + AG_NARROW_ARGS] = {0, slot->handle};
+    uint64_t restore, context = slot->kind == KIND_CONTEXT ? 0 : ag_guard_context(ledger, slot);
+    ag_call call = {.thread = thread, .scope = (uint64_t)slot->gate << 32, .slot = slot};
+    ag_unlock(ledger);
+
+    int status = ag_guard_bind(thread, context, &restore);
+    ag_lock(ledger);
+    if (status || !load_relaxed(&ag_entry[function])) {
+        ag_slot_flag(slot, 0, AG_RELEASING);
+        ag_unlock(ledger);
+        return status ? status : AG_MISSING;
+    }
+    status = (int)ag_guard_invoke(&call, function, args);
+    ag_guard_unbind(thread, restore);
+    return status;
+}
+
+int64_t ag_guard_borrow(int kind, uint64_t handle) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return -AG_NO_ROOM;
+    ag_ledger *ledger = thread->ledger;
+    ag_lock(ledger);
+    ag_slot *slot = ag_slot_find(ledger, kind, handle);
+    /* Each borrower of memory gets a slot of its own to give up. A stream's are few, and stay. */
+    if (slot && (kind == KIND_STREAM || !(slot->flags & AG_BORROWED)))
+        return unlock_with_token(ledger, slot);
+    bool is_dead = kind == KIND_STREAM && ag_recall(ledger, kind, handle);
+    ag_unlock(ledger);
+    if (is_dead)
+        return -AG_CLOSED;
+
+    ag_learn_context(thread);
+    if (!thread->context_epoch)
+        return -ACL_CONTEXT_NULL;
+    ag_call call = {.thread = thread};
+    if (kind == KIND_STREAM && !handle)
+        handle = thread->context; /* As everywhere in the ledger. */
+    ag_lock(ledger);
+    slot = kind == KIND_STREAM ? ag_slot_find(ledger, kind, handle) : NULL;
+    return unlock_with_token(ledger, slot ? slot : ag_book(&call, kind, handle, 0, AG_BORROWED));
+}
+
+int64_t ag_guard_own(uint64_t handle, uint64_t scope) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return -AG_NO_ROOM;
+    ag_ledger *ledger = thread->ledger;
+    ag_call call = {.thread = thread, .scope = scope, .stack = ag_stack(thread, NULL)};
+    ag_lock(ledger);
+    /* A handle that the hooks saw is reported once, as what it is. */
+    ag_slot *slot = ag_slot_find(ledger, KIND_NONE, handle);
+    if (!slot)
+        slot = ag_slot_find(ledger, KIND_MODEL, handle);
+    if (slot && !(slot->flags & (AG_GUARDED | AG_BORROWED))) {
+        ag_slot_flag(slot, AG_GUARDED, 0);
+    } else {
+        slot = ag_book(&call, KIND_OWNED, ledger->header->serial, 0, AG_GUARDED);
+    }
+    if (slot && (!slot->context || slot->kind == KIND_OWNED)) /* To join that context's teardown. */
+        slot->context = ag_has_context(thread) ? thread->context : 0;
+    return unlock_with_token(ledger, slot);
+}
+
+int64_t ag_guard_rebook(uint64_t token, uint64_t scope) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return -AG_NO_ROOM;
+    ag_ledger *ledger = thread->ledger;
+    uint32_t stack = ag_stack(thread, NULL);
+    ag_slot *old = lock_slot(ledger, token);
+    if (!old)
+        return -AG_CLOSED;
+    if (old->pins) {
+        ag_unlock(ledger);
+        return -AG_BUSY;
+    }
+    uint32_t function = old->site ? ((ag_site *)ag_content(ledger, old->site))->key.function : 0;
+    ag_site_key site = {stack, (uint32_t)scope, function, old->kind, old->device};
+    ag_slot entry = {.handle = old->handle,
+                     .context = old->context,
+                     .site = ag_site_id(ledger, site),
+                     .gate = (uint32_t)(scope >> 32),
+                     .flags = old->flags & ~(AG_FATE | AG_CLOSING),
+                     .kind = old->kind,
+                     .device = old->device,
+                     .last_record = old->last_record};
+    ag_slot_remove(ledger, old);
+    return unlock_with_token(ledger, ag_slot_add(ledger, &entry));
+}
+
+void ag_guard_forget(uint64_t token) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    ag_slot *slot = lock_slot(ledger, token);
+    if (!slot)
+        return;
+    if (slot->kind == KIND_OWNED || slot->flags & AG_BORROWED)
+        ag_slot_remove(ledger, slot);
+    ag_unlock(ledger);
+}
+
+int ag_guard_flag(uint64_t token, int set, int clear) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    ag_slot *slot = lock_slot(ledger, token);
+    if (!slot)
+        return AG_CLOSED;
+    ag_slot_flag(slot, (unsigned)set, (unsigned)clear);
+    int status = slot->pins ? AG_BUSY : 0;
+    ag_unlock(ledger);
+    return status;
+}
+
+ag_slot ag_guard_slot(uint64_t token) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    const ag_slot *slot = lock_slot(ledger, token);
+    if (!slot)
+        return (ag_slot){0};
+    ag_slot copy = *slot;
+    ag_unlock(ledger);
+    return copy;
+}
+
+uint64_t ag_guard_handle(uint64_t token) {
+    ag_slot slot = ag_guard_slot(token);
+    return slot.flags & AG_CLOSING ? 0 : slot.handle;
+}
+
+size_t ag_guard_tokens(uint64_t context, int device, uint64_t *tokens, size_t capacity) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    if (!ledger)
+        return 0;
+    size_t count = 0;
+    ag_lock(ledger);
+    for (ag_slot *slot = ag_slot_newest(ledger); slot; slot = ag_slot_older(ledger, slot)) {
+        bool belongs = slot->context ? slot->context == context
+                                     : device != AG_NO_DEVICE && slot->device == device;
+        if (slot->flags & AG_GUARDED && belongs && count++ < capacity)
+            tokens[count - 1] = ag_token(ledger, slot);
+    }
+    ag_unlock(ledger);
+    return count;
+}
+
+bool ag_device_has_others(int device) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    if (!ledger)
+        return false;
+    ag_lock(ledger);
+    const ag_slot *slot = ag_slot_newest(ledger);
+    while (slot && (slot->device != device || !(ag_traits[slot->kind] & ON_DEVICE) ||
+                    slot->flags & (AG_GUARDED | AG_BORROWED | AG_RECLAIMED)))
+        slot = ag_slot_older(ledger, slot);
+    ag_unlock(ledger);
+    return slot != NULL;
+}

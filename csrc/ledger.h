@@ -1,0 +1,144 @@
+/* The writer's side of the ledger.
+ *
+ * `lock` covers everything but the names, which have their own, taken second, and each thread's
+ * record. Neither is ever held across a call into the runtime. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base.h"
+#include "calls.h"
+#include "region.h"
+
+enum { AG_NAME_BUCKETS = 1 << 18, AG_REMEMBERED_BITS = 14, AG_SLOT_BITS = 26 };
+
+/* The call that ended a handle's life. */
+typedef struct {
+    uint32_t function, stack;
+} ag_ending;
+
+typedef struct {
+    uint64_t handle;
+    uint32_t kind, site;
+    ag_ending ending;
+} ag_remembered;
+
+typedef struct {
+    bool is_set;
+    int kind, function;
+    int64_t after;
+    int code, fired;
+} ag_fault;
+
+typedef struct {
+    pthread_mutex_t lock;
+    ag_header *header;
+    ag_slot *slots; /* [0] is never live; its links are the ends of the list by age. */
+    uint32_t *buckets;
+    uint32_t bucket_bits, indexed;
+    uint32_t free_slots;
+    uint32_t sites;
+    uint64_t latest_gate;   /* The serial at which a gate was last opened. */
+    uint64_t context_epoch; /* Rises whenever a context ends. */
+    ag_ending context_ending;
+    struct {
+        uint32_t function, stack, thread;
+    } last_binding; /* The latest call that gave a thread a context. */
+    bool forked_from_user;
+    ag_fault fault;
+
+    pthread_mutex_t names_lock;
+    uint32_t name_count;
+
+    char id[64];
+    ag_region file, names;
+    uint32_t name_buckets[AG_NAME_BUCKETS];
+    ag_remembered remembered[1 << AG_REMEMBERED_BITS];
+} ag_ledger;
+
+static inline void ag_lock(ag_ledger *ledger) {
+    pthread_mutex_lock(&ledger->lock);
+}
+
+static inline void ag_unlock(ag_ledger *ledger) {
+    pthread_mutex_unlock(&ledger->lock);
+}
+
+static inline bool ag_attached_late(const ag_ledger *ledger) {
+    return load_relaxed(&ledger->header->gaps) & 1u << AG_GAP_LATE_ATTACH;
+}
+
+/* ---- ledger.c ---- */
+
+/* This process's ledger, or NULL if it has made none. A forked child starts with none. */
+ag_ledger *ag_ledger_if_any(void);
+/* The same, made on first use. NULL if there is no memory for it. */
+ag_ledger *ag_ledger_get(void);
+/* Record why the ledger may be missing something. Needs no lock. The first detail is kept. */
+void ag_gap(ag_ledger *ledger, enum ag_gap gap, const char *detail);
+/* The same for a gap that holds for every ledger of this process and of its forked children. */
+void ag_lasting_gap(enum ag_gap gap, const char *detail);
+/* Note whether ACL is initialised or a device open, for a forked child to inherit. */
+void ag_ledger_note_use(ag_ledger *ledger);
+/* Write the record of a normal end. */
+void ag_ledger_end(void);
+/* Write the folder and a new file name for this process, up to the suffix. False if the folder
+ * cannot be trusted. */
+bool ag_ledger_path(char path[PATH_MAX], char id[64]);
+
+/* ---- names.c ---- */
+
+/* The id of these bytes, added if they are new with `extra` zeroed bytes after them. 0 when the
+ * names are full. */
+uint32_t ag_intern(ag_ledger *ledger, const void *content, size_t size, size_t extra);
+/* The same for text, of which at most 1024 bytes are kept. */
+uint32_t ag_intern_text(ag_ledger *ledger, const char *text);
+
+static inline void *ag_content(const ag_ledger *ledger, uint32_t id) {
+    return ledger->names.base + id + sizeof(ag_name);
+}
+
+/* ---- slots.c: all need the lock ---- */
+
+/* The id of a site, or 0 when the names are full. */
+uint32_t ag_site_id(ag_ledger *ledger, ag_site_key key);
+/* Enter a handle with the public fields of `entry`. NULL, and a gap, if there is no room. */
+ag_slot *ag_slot_add(ag_ledger *ledger, const ag_slot *entry);
+/* The newest live slot of a handle. KIND_NONE matches any kind that is not KEYED. */
+ag_slot *ag_slot_find(const ag_ledger *ledger, ag_kind kind, uint64_t handle);
+/* Take a released handle out. One that its guard had let go still counts as a leak. */
+void ag_slot_remove(ag_ledger *ledger, ag_slot *slot);
+/* Take out a handle that was never released, and count it as a leak. */
+void ag_slot_reclaim(ag_ledger *ledger, ag_slot *slot);
+/* Remember how a handle ended, until another takes its place. */
+void ag_remember(ag_ledger *ledger, const ag_slot *slot, ag_ending ending);
+/* How a handle ended, or NULL. KIND_NONE matches any kind of memory. */
+ag_remembered *ag_recall(ag_ledger *ledger, ag_kind kind, uint64_t handle);
+
+static inline ag_slot *ag_slot_older(const ag_ledger *ledger, const ag_slot *slot) {
+    return slot->older ? &ledger->slots[slot->older] : NULL;
+}
+
+static inline ag_slot *ag_slot_newest(const ag_ledger *ledger) {
+    return ag_slot_older(ledger, &ledger->slots[0]);
+}
+
+/* Readers may be looking at the flags. */
+static inline void ag_slot_flag(ag_slot *slot, unsigned set, unsigned clear) {
+    store_release(&slot->flags, (uint16_t)((slot->flags | set) & ~clear));
+}
+
+/* 37 bits of the serial, above the slot's index: positive as an int64_t. */
+static inline uint64_t ag_token(const ag_ledger *ledger, const ag_slot *slot) {
+    return (slot->serial << AG_SLOT_BITS | (uint64_t)(slot - ledger->slots)) & INT64_MAX;
+}
+
+/* The slot that a token names, or NULL if its handle is gone or going. */
+static inline ag_slot *ag_token_slot(const ag_ledger *ledger, uint64_t token) {
+    uint32_t index = token & ((1u << AG_SLOT_BITS) - 1);
+    if (index >= ledger->header->slot_count)
+        return NULL;
+    ag_slot *slot = &ledger->slots[index];
+    bool gone = slot->flags & (AG_RECLAIMED | AG_RELEASING | AG_DOOMED | AG_REVOKED);
+    return slot->serial && ag_token(ledger, slot) == token && !gone ? slot : NULL;
+}

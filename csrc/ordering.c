@@ -1,0 +1,143 @@
+/* Records, waits and resets: the ring that readers explain hangs from, and the checks on reuse. */
+#include "watch.h"
+
+enum { EVENT_SYNC = 0x1, EVENT_EXTERNAL = 0x20, EVENT_IPC = 0x40, WAIT_EXTERNAL = 0x1 };
+enum { MOST_FOLLOWED = 32, MOST_WAITS_CHECKED = 16 };
+
+unsigned ag_event_flags(const ag_call *call) {
+    uint32_t flags = (uint32_t)call->args[call->row->flags];
+    if (flags & (EVENT_EXTERNAL | EVENT_IPC) || call->function == FN_aclrtIpcOpenEventHandle)
+        return AG_EXTERNAL;
+    /* A plain event latches only on the runtimes from before Ex events. */
+    if (call->function == FN_aclrtCreateEvent)
+        return load_relaxed(&ag_entry[FN_aclrtCreateEventExWithFlag]) ? 0 : AG_LATCHING;
+    return call->function == FN_aclrtCreateEventWithFlag && flags & EVENT_SYNC ? AG_LATCHING : 0;
+}
+
+static inline ag_stream_op *op_at(ag_header *header, uint32_t position) {
+    return &header->stream_ops[position % AG_MAX_STREAM_OPS];
+}
+
+void ag_note_op(const ag_call *call, enum ag_op op, uint64_t stream, uint64_t event,
+                ag_slot *event_slot) {
+    ag_header *header = call->thread->ledger->header;
+    uint32_t position = (uint32_t)header->stream_op_count;
+    bool latching = event_slot && event_slot->flags & AG_LATCHING;
+    if (event_slot && (op == AG_OP_RECORD || op == AG_OP_CREATED))
+        event_slot->last_record = position;
+    if (event_slot && op == AG_OP_RECORD)
+        ag_slot_flag(event_slot, event_slot->flags & AG_RECORDED ? AG_RERECORDED : AG_RECORDED, 0);
+    if (event_slot && op == AG_OP_RESET)
+        ag_slot_flag(event_slot, 0, AG_RECORDED | AG_RERECORDED);
+
+    const ag_stream_op *last = op_at(header, position - 1);
+    uint64_t context = call->ends_context ? call->context : call->thread->context;
+    if (op > AG_OP_RESET && last->op == op && last->stream == stream && last->event == event &&
+        last->context == context)
+        return; /* A polling loop must not flush the ring. */
+    *op_at(header, position) =
+        (ag_stream_op){stream, event, context, call->stack, call->function, op, latching};
+    store_release(&header->stream_op_count, header->stream_op_count + 1);
+}
+
+/* Streams whose next task, and events whose latest record, must come after some op. */
+typedef struct {
+    uint64_t handles[MOST_FOLLOWED];
+    int count;
+} followers;
+
+static int position_in(const followers *set, uint64_t handle) {
+    for (int at = 0; at < set->count; at++)
+        if (set->handles[at] == handle)
+            return at;
+    return -1;
+}
+
+static void set_follows(followers *set, uint64_t handle, bool follows) {
+    int at = position_in(set, handle);
+    if (follows && at < 0)
+        set->handles[set->count++] = handle;
+    else if (!follows && at >= 0)
+        set->handles[at] = set->handles[--set->count];
+}
+
+/* Whether the op at `position` has run, or must run before what is queued on `stream` now. When it
+ * is too tangled to tell, the program gets the benefit of the doubt. */
+static bool comes_before(ag_header *header, uint32_t position, uint64_t stream) {
+    const ag_stream_op *first = op_at(header, position);
+    followers after = {{first->stream}, 1};
+    for (; position != (uint32_t)header->stream_op_count; position++) {
+        if (position_in(&after, stream) >= 0 || after.count == MOST_FOLLOWED)
+            return true;
+        const ag_stream_op *op = op_at(header, position);
+        bool stream_follows = position_in(&after, op->stream) >= 0;
+        bool event_follows = position_in(&after, op->event) >= 0;
+        if (op->op == AG_OP_RECORD || op->op == AG_OP_CREATED)
+            set_follows(&after, op->event, stream_follows);
+        else if (op->op == AG_OP_WAIT && event_follows)
+            set_follows(&after, op->stream, true);
+        else if ((op->op == AG_OP_STREAM_DONE && stream_follows) ||
+                 (op->op == AG_OP_EVENT_DONE && event_follows) ||
+                 (op->op == AG_OP_CONTEXT_DONE && op->context == first->context) ||
+                 (op->op == AG_OP_WAITS_DONE && op->event == first->event &&
+                  first->op != AG_OP_RESET))
+            return true;
+    }
+    return position_in(&after, stream) >= 0;
+}
+
+/* The earlier op on a latching event that `call` may overtake, or NULL. A wait must not meet the
+ * signal of an older record, a reset must follow every wait, and a record must follow the reset,
+ * or without one the waits. */
+static const ag_stream_op *find_race(const ag_call *call, const ag_slot *event) {
+    ag_header *header = call->thread->ledger->header;
+    uint32_t now = (uint32_t)header->stream_op_count, start = event->last_record;
+    uint64_t stream = ag_stream_of(call);
+    if (now - start > AG_MAX_STREAM_OPS || op_at(header, start)->op != AG_OP_RECORD)
+        return NULL;
+    if (call->row->op == AG_OP_WAIT) {
+        bool races = event->flags & AG_RERECORDED && !comes_before(header, start, stream);
+        return races ? op_at(header, start) : NULL;
+    }
+    enum ag_op rival = event->flags & AG_RECORDED ? AG_OP_WAIT : AG_OP_RESET;
+    if (rival == call->row->op)
+        return NULL;
+    int checked = 0;
+    for (uint32_t at = now - 1; at != start && checked < MOST_WAITS_CHECKED; at--) {
+        const ag_stream_op *op = op_at(header, at);
+        if (op->event == event->handle && op->op == rival) {
+            checked++;
+            if (!comes_before(header, at, stream))
+                return op;
+        }
+    }
+    return NULL;
+}
+
+static ag_ending latest_reset(ag_header *header, const ag_slot *event) {
+    uint32_t now = (uint32_t)header->stream_op_count;
+    for (uint32_t age = 1; age <= AG_MAX_STREAM_OPS && age < now - event->last_record; age++) {
+        const ag_stream_op *op = op_at(header, now - age);
+        if (op->op == AG_OP_RESET && op->event == event->handle)
+            return (ag_ending){op->function, op->stack};
+    }
+    return (ag_ending){0};
+}
+
+void ag_check_order(ag_call *call) {
+    const ag_row *row = call->row;
+    ag_ledger *ledger = call->thread->ledger;
+    if (row->op > AG_OP_RESET || call->args[row->flags] & WAIT_EXTERNAL)
+        return;
+    const ag_slot *event = ag_slot_find(ledger, KIND_EVENT, call->args[row->event]);
+    if (!event || event->flags & (AG_EXTERNAL | AG_BORROWED))
+        return;
+    if (row->op == AG_OP_WAIT && !(event->flags & AG_RECORDED)) {
+        ag_find(call, AG_WAIT_WITHOUT_RECORD, event->site, latest_reset(ledger->header, event));
+    } else if (event->flags & AG_LATCHING || row->op == AG_OP_RESET) {
+        const ag_stream_op *rival = find_race(call, event);
+        if (rival)
+            ag_find(call, AG_EARLY_EVENT_REUSE, event->site,
+                    (ag_ending){rival->function, rival->stack});
+    }
+}

@@ -1,0 +1,122 @@
+/* How a process ends and starts others. The replacements for libc's functions take effect only when
+ * the core is preloaded, as under `acl-guard run`. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "interpose.h"
+#include "threads.h"
+
+/* Looked up early, as dlsym is not safe after a fork. */
+static struct {
+    __typeof__(execve) *execve, *execvpe;
+    __typeof__(posix_spawn) *posix_spawn, *posix_spawnp;
+    __typeof__(system) *system;
+    __typeof__(popen) *popen;
+} libc;
+
+static pid_t first_pid;
+static char job_file[PATH_MAX];
+
+__attribute__((constructor)) static void start_process(void) {
+    if (first_pid)
+        return;
+    libc.execve = dlsym(RTLD_NEXT, "execve");
+    libc.execvpe = dlsym(RTLD_NEXT, "execvpe");
+    libc.posix_spawn = dlsym(RTLD_NEXT, "posix_spawn");
+    libc.posix_spawnp = dlsym(RTLD_NEXT, "posix_spawnp");
+    libc.system = dlsym(RTLD_NEXT, "system");
+    libc.popen = dlsym(RTLD_NEXT, "popen");
+    first_pid = getpid();
+    const char *folder = getenv("ACL_GUARD_DIR"), *job = getenv("ACL_GUARD_JOB");
+    if (folder && job)
+        snprintf(job_file, sizeof job_file, "%s/%s.job", folder, job);
+}
+
+/* This only writes: releasing here would race the runtime's own destructors. */
+__attribute__((destructor)) static void end_process(void) {
+    ag_check_hooks();
+    ag_ledger_end();
+}
+
+/* For a forked child this is the normal way out. Any other process has skipped its exit handlers,
+ * and what they would have released is unknown. */
+EXPORT void _exit(int status) {
+    if (getpid() != first_pid)
+        ag_ledger_end();
+    for (;;)
+        syscall(SYS_exit_group, status);
+}
+
+EXPORT void _Exit(int status) {
+    _exit(status);
+}
+
+static bool has_job(char *const *environment) {
+    int found = 0;
+    for (; environment && *environment; environment++)
+        found += !strncmp(*environment, "ACL_GUARD_JOB=", 14) +
+                 !strncmp(*environment, "ACL_GUARD_DIR=", 14);
+    return found >= 2;
+}
+
+/* Tell `run` of a program that starts out of its sight. Safe between fork and exec. */
+static void note_start(const char *program, char *const *environment) {
+    start_process(); /* Another library's constructor may come before ours. */
+    if (!job_file[0] || !program || (ag_is_preloaded(environment) && has_job(environment)))
+        return;
+    if (strchr(program, '/') && access(program, X_OK) != 0) /* Just a step in a search of PATH. */
+        return;
+    int file = open(job_file, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
+    if (file >= 0) {
+        ssize_t written = write(file, program, strlen(program) + 1);
+        (void)written;
+        close(file);
+    }
+}
+
+EXPORT int execve(const char *path, char *const args[], char *const environment[]) {
+    note_start(path, environment);
+    return libc.execve(path, args, environment);
+}
+
+EXPORT int execvpe(const char *file, char *const args[], char *const environment[]) {
+    note_start(file, environment);
+    return libc.execvpe(file, args, environment);
+}
+
+EXPORT int execv(const char *path, char *const args[]) {
+    return execve(path, args, environ);
+}
+
+EXPORT int execvp(const char *file, char *const args[]) {
+    return execvpe(file, args, environ);
+}
+
+EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
+                       const posix_spawnattr_t *attributes, char *const args[],
+                       char *const environment[]) {
+    note_start(path, environment);
+    return libc.posix_spawn(pid, path, actions, attributes, args, environment);
+}
+
+EXPORT int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions,
+                        const posix_spawnattr_t *attributes, char *const args[],
+                        char *const environment[]) {
+    note_start(file, environment);
+    return libc.posix_spawnp(pid, file, actions, attributes, args, environment);
+}
+
+EXPORT int system(const char *command) {
+    note_start("/bin/sh", environ);
+    return libc.system(command);
+}
+
+EXPORT FILE *popen(const char *command, const char *mode) {
+    note_start("/bin/sh", environ);
+    return libc.popen(command, mode);
+}

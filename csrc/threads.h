@@ -1,0 +1,44 @@
+/* What the core keeps for each thread, and how it reads that thread's stack. */
+#pragma once
+
+#include "ledger.h"
+
+enum { AG_MAX_PYTHON_FRAMES = 32, AG_MAX_NATIVE_FRAMES = 32, AG_KNOWN_FRAMES = 2048 };
+
+/* A frame id, cached under a code address that may since have been reused. */
+typedef struct {
+    uint64_t fingerprint; /* Of all that the id depends on. */
+    uint32_t frame;
+    uint32_t table_size; /* How much of a Python line table that is. */
+} ag_known_frame;
+
+typedef struct {
+    ag_ledger *ledger;
+    ag_thread_record *record; /* In the file, unless that has no entry left. */
+    struct ag_call *call;     /* In flight. Calls that it makes itself are not watched. */
+    uint64_t scope;
+    uint64_t context;       /* The current one, as far as we have seen. */
+    uint64_t context_epoch; /* When that was last known to be alive. */
+    int device;
+    bool is_main, is_waiting;
+    ag_function failed_function;
+    ag_thread_record spare_record;
+    ag_known_frame known_frames[AG_KNOWN_FRAMES];
+} ag_thread;
+
+/* The calling thread's state, made on first use. NULL if there is no memory for it. */
+ag_thread *ag_thread_get(void);
+
+/* The id of the calling thread's stack: `caller`, unless NULL, then the Python frames. */
+uint32_t ag_stack(ag_thread *thread, const void *caller);
+
+/* Look for an interpreter whose frames we can read. Takes the loader's lock. */
+void ag_python_find(void);
+
+/* Write the ids of the thread's Python frames, innermost first, and return their number. Takes no
+ * GIL and no reference. */
+size_t ag_python_frames(ag_thread *thread, uint32_t frames[AG_MAX_PYTHON_FRAMES]);
+
+static inline ag_known_frame *ag_known_frame_at(ag_thread *thread, uintptr_t address) {
+    return &thread->known_frames[address * 0x9e3779b97f4a7c15u >> 53];
+}

@@ -1,0 +1,236 @@
+/* The one wrapper that every ACL call passes through. It only watches: the call is forwarded
+ * unchanged, with no lock held, and whatever may be wrong with it is written first. */
+#include "watch.h"
+
+void ag_show_call(const ag_call *call) {
+    ag_thread_record *record = call->thread->record;
+    record->function = call->function;
+    record->stack = call->stack;
+    record->stream = call->row->kind == KIND_STREAM ? call->args[call->row->handle]
+                                                    : ag_stream_of(call);
+    if (call->row->action == AG_ORDER && call->row->op == AG_OP_CONTEXT_DONE)
+        record->stream = call->thread->context;
+    record->event = call->args[call->row->event];
+    record->started_ns = rough_time_ns();
+    store_release(&record->in_flight, 1);
+}
+
+/* The handle of a release, or of an acquisition that is not given one by the runtime. */
+static inline uint64_t named_handle(const ag_call *call) {
+    const ag_row *row = call->row;
+    if (row->handle)
+        return row->kind == KIND_MODEL ? (uint32_t)call->args[row->handle] : call->args[row->handle];
+    const char *key = (const char *)call->args[row->key];
+    return key ? hash_bytes(key, strlen(key)) : ag_stream_of(call);
+}
+
+static inline uint64_t acquired_handle(const ag_call *call, ag_word result) {
+    const ag_row *row = call->row;
+    if (row->returns == AG_RETURNS_HANDLE)
+        return result;
+    if (row->out)
+        return call->args[row->out] ? *(const uint64_t *)call->args[row->out] : 0;
+    if (row->out_id)
+        return call->args[row->out_id] ? *(const uint32_t *)call->args[row->out_id] : 0;
+    return named_handle(call);
+}
+
+ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
+                 unsigned flags) {
+    const ag_thread *thread = call->thread;
+    bool has_context = !(ag_traits[kind] & HOST_OBJECT);
+    int device = has_context ? thread->device : AG_NO_DEVICE;
+    ag_site_key site = {call->stack, (uint32_t)call->scope, call->function, kind, (int16_t)device};
+    ag_slot entry = {.handle = handle,
+                     .bytes = bytes,
+                     .context = has_context ? thread->context : 0,
+                     .site = ag_site_id(thread->ledger, site),
+                     .gate = (uint32_t)(call->scope >> 32),
+                     .flags = (uint16_t)flags,
+                     .kind = kind,
+                     .device = (int8_t)device};
+    return ag_slot_add(thread->ledger, &entry);
+}
+
+/* The runtime has given out a handle that we hold as live. */
+COLD static void replace(const ag_call *call, ag_slot *old) {
+    ag_ledger *ledger = call->thread->ledger;
+    if (old->flags & AG_DOOMED) {
+        ag_slot_reclaim(ledger, old);
+        return;
+    }
+    if (!(old->flags & AG_BORROWED) && !(ag_traits[old->kind] & OTHER_SOURCES))
+        ag_gap(ledger, AG_GAP_UNSEEN_CALLS, call->row->name);
+    ag_slot_remove(ledger, old);
+}
+
+COLD static void hand_members_to_list(const ag_call *call) {
+    ag_ledger *ledger = call->thread->ledger;
+    const uint64_t *members = (const uint64_t *)call->args[call->row->members];
+    ag_kind kind = call->row->kind == KIND_TENSOR_LIST ? KIND_TENSOR : KIND_SCALAR;
+    for (uint64_t at = 0; members && at < call->args[call->row->members + 1]; at++) {
+        ag_slot *member = ag_slot_find(ledger, kind, members[at]);
+        if (member)
+            ag_slot_remove(ledger, member);
+    }
+}
+
+static inline void finish_acquire(ag_call *call, ag_word result) {
+    ag_ledger *ledger = call->thread->ledger;
+    const ag_row *row = call->row;
+    uint64_t handle = acquired_handle(call, result);
+    ag_slot *old = row->shared ? NULL : ag_slot_find(ledger, row->kind, handle);
+    if (old)
+        replace(call, old);
+    if (row->members)
+        hand_members_to_list(call);
+
+    unsigned flags = call->by_guard ? AG_GUARDED : 0;
+    if (row->kind == KIND_EVENT)
+        flags |= ag_event_flags(call);
+    ag_slot *slot = ag_book(call, row->kind, handle, call->args[row->bytes], flags);
+    call->token = slot ? ag_token(ledger, slot) : 0;
+    if (row->kind == KIND_EVENT)
+        ag_note_op(call, AG_OP_CREATED, 0, handle, slot);
+}
+
+/* The handle leaves the ledger before the runtime frees it, as another thread may be given the same
+ * address before we are back. */
+static inline void start_release(ag_call *call) {
+    ag_ledger *ledger = call->thread->ledger;
+    uint64_t handle = named_handle(call);
+    if (!call->slot && !(call->slot = ag_slot_find(ledger, call->row->kind, handle))) {
+        ag_check_dead_release(call, handle);
+        return;
+    }
+    call->token = ag_token(ledger, call->slot);
+    ag_slot_flag(call->slot, AG_RELEASING, 0);
+    ag_remember(ledger, call->slot, ag_ending_of(call));
+}
+
+static inline void finish_release(ag_call *call, bool succeeded) {
+    ag_ledger *ledger = call->thread->ledger;
+    ag_slot *slot = call->slot;
+    if (succeeded && call->row->kind == KIND_STREAM)
+        ag_note_op(call, AG_OP_STREAM_DONE, named_handle(call), 0, NULL);
+    if (!slot)
+        return;
+    if (succeeded)
+        ag_slot_remove(ledger, slot);
+    else
+        ag_slot_flag(slot, 0, AG_RELEASING);
+}
+
+static void finish_order(const ag_call *call) {
+    const ag_row *row = call->row;
+    const uint32_t *status = (const uint32_t *)call->args[row->status];
+    if (status && *status != row->done_status)
+        return;
+    uint64_t event = call->args[row->event];
+    ag_slot *slot = event ? ag_slot_find(call->thread->ledger, KIND_EVENT, event) : NULL;
+    ag_note_op(call, row->op, ag_stream_of(call), event, slot);
+}
+
+static inline bool concerns_devices(const ag_row *row) {
+    return (row->action >= AG_INIT && row->action <= AG_SET_CONTEXT) || row->kind == KIND_CONTEXT;
+}
+
+static inline void before(ag_call *call) {
+    const ag_row *row = call->row;
+    ag_ledger *ledger = call->thread->ledger;
+    ledger->header->call_count++;
+    if (ledger->forked_from_user && ledger->header->call_count == 1)
+        ag_find(call, AG_CALL_AFTER_FORK, 0, (ag_ending){0});
+    if (!call->by_guard)
+        ag_check_use(call);
+    if (row->action == AG_RELEASE)
+        start_release(call);
+    if (concerns_devices(row))
+        ag_devices_before(call);
+}
+
+static inline void after(ag_call *call, ag_word result, int code) {
+    const ag_row *row = call->row;
+    ag_ledger *ledger = call->thread->ledger;
+    if (!code)
+        ledger->header->successes[call->function]++;
+    if (code || call->suspicion.finding || call->is_unknown)
+        ag_settle(call, code);
+
+    if (row->action == AG_RELEASE)
+        finish_release(call, !code);
+    else if (code)
+        ag_note_shortage(call, code);
+    else if (row->action == AG_ACQUIRE)
+        finish_acquire(call, result);
+    else if (row->action == AG_ORDER)
+        finish_order(call);
+    else if (row->action == AG_UNLISTED)
+        ag_gap(ledger, AG_GAP_UNKNOWN_FUNCTION, row->name);
+
+    if (concerns_devices(row))
+        ag_devices_after(call, !code || (row->action == AG_INIT && code == ACL_REPEAT_INITIALIZE));
+}
+
+static inline int code_of(const ag_row *row, ag_word result) {
+    if (row->returns == AG_RETURNS_CODE)
+        return (int)result;
+    return row->returns == AG_RETURNS_HANDLE && !result ? -1 : 0;
+}
+
+/* Whether a call that succeeded leaves the thread with a context that is worth asking for. Asking a
+ * thread that has none would put an error in the runtime's log. */
+static inline bool reveals_context(const ag_call *call) {
+    const ag_row *row = call->row;
+    if (row->action == AG_ACQUIRE)
+        return row->needs_context || row->kind == KIND_CONTEXT;
+    if (row->action == AG_RESET_DEVICE)
+        return call->ends_context && ag_attached_late(call->thread->ledger);
+    return row->action == AG_SET_DEVICE || row->action == AG_SET_CONTEXT ||
+           (row->needs_context && call->suspicion.finding);
+}
+
+ag_word ag_watch_locked(ag_call *call, ag_address target) {
+    const ag_row *row = call->row;
+    ag_thread *thread = call->thread;
+    ag_ledger *ledger = thread->ledger;
+
+    before(call);
+    int code = ledger->fault.is_set ? ag_fault_due(&ledger->fault, call->function) : 0;
+    ag_unlock(ledger);
+
+    if (!thread->is_waiting)
+        ag_show_call(call);
+    ag_word result = row->returns == AG_RETURNS_HANDLE ? 0 : (ag_word)code;
+    if (!code) {
+        result = ag_forward(call->function, target, call->args);
+        code = code_of(row, result);
+    }
+    if (!code && reveals_context(call)) {
+        ag_learn_context(thread);
+        if (row->action != AG_RESET_DEVICE)
+            ag_sample_device(thread);
+    }
+    if (!thread->is_waiting)
+        store_release(&thread->record->in_flight, 0);
+
+    ag_lock(ledger);
+    after(call, result, code);
+    ag_unlock(ledger);
+    return result;
+}
+
+ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *args,
+                        const void *caller) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread || thread->call)
+        return ag_forward(function, target, args);
+
+    ag_call call = {function, &ag_rows[function], args, thread, thread->scope, .stack = 0};
+    thread->call = &call;
+    call.stack = ag_stack(thread, caller);
+    ag_lock(thread->ledger);
+    ag_word result = ag_watch_locked(&call, target);
+    thread->call = NULL;
+    return result;
+}

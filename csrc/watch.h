@@ -1,0 +1,99 @@
+/* One call into the runtime, as the core follows it. */
+#pragma once
+
+#include "threads.h"
+
+/* A finding that is written before a call, and that its result may disprove. */
+typedef struct {
+    ag_finding *finding;
+    uint64_t serial, previous_serial;
+} ag_suspicion;
+
+typedef struct ag_call {
+    ag_function function;
+    const ag_row *row;
+    const ag_word *args; /* From [1]; [0] is 0, which is what a role that the row lacks reads. */
+    ag_thread *thread;
+    uint64_t scope;
+    uint32_t stack;
+    bool by_guard; /* Guards refuse misuse themselves, with an exception. */
+    bool has_finding;
+    bool is_unknown; /* It releases a handle that we never saw. */
+    bool ends_context, ends_device;
+    uint64_t token;   /* Of the handle that it acquired, or is releasing. */
+    ag_slot *slot;    /* The one that it is releasing. */
+    uint64_t context; /* The one that it may end. */
+    int device;
+    uint32_t references; /* To the device, that it gives up. */
+    ag_suspicion suspicion;
+} ag_call;
+
+static inline ag_ending ag_ending_of(const ag_call *call) {
+    return (ag_ending){call->function, call->stack};
+}
+
+/* The stream that a call names. A default stream goes by its context's handle. */
+static inline uint64_t ag_stream_of(const ag_call *call) {
+    ag_word stream = call->args[call->row->stream];
+    return stream || !call->row->stream ? stream : call->thread->context;
+}
+
+/* ---- watch.c ---- */
+
+/* What every hook does: watch a call to `target` from `caller`, and return its result. */
+ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *args,
+                        const void *caller);
+/* Watch and make a call whose fields up to `by_guard` are set. Enter with the lock held; it is
+ * released on return. */
+ag_word ag_watch_locked(ag_call *call, ag_address target);
+/* Tell readers that the thread is in this call. */
+void ag_show_call(const ag_call *call);
+/* Enter a handle at the call's site, in the thread's context. Needs the lock. */
+ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes, unsigned flags);
+
+/* ---- misuse.c: all but the simulator's two need the lock ---- */
+
+/* Write a finding about `call`. `site` is where the handle came from, and `earlier` the call that
+ * makes this one wrong; either may be zero. */
+ag_suspicion ag_find(ag_call *call, enum ag_misuse misuse, uint32_t site, ag_ending earlier);
+void ag_retract(ag_suspicion suspicion);
+/* Check the call's thread and the handles that it uses. */
+void ag_check_use(ag_call *call);
+/* Say what is wrong with releasing a handle that is not live. */
+void ag_check_dead_release(ag_call *call, uint64_t handle);
+/* Keep or retract what was suspected, now that the call has returned `code`. */
+void ag_settle(ag_call *call, int code);
+uint32_t ag_simulator_mark(void);
+void ag_simulator_report(const char *code, const char *message, uint32_t mark);
+
+/* ---- shortages.c ---- */
+
+/* If `code` says that something ran out, keep the request and the top holders. Needs the lock. */
+void ag_note_shortage(const ag_call *call, int code);
+
+/* ---- ordering.c: all need the lock ---- */
+
+/* The slot flags of the event that a call creates. */
+unsigned ag_event_flags(const ag_call *call);
+void ag_check_order(ag_call *call);
+/* Add a step to the ring of stream ops. `event_slot` may be NULL. */
+void ag_note_op(const ag_call *call, enum ag_op op, uint64_t stream, uint64_t event,
+                ag_slot *event_slot);
+
+/* ---- devices.c ---- */
+
+/* Ask the runtime for the thread's context, and its device if that is news. Needs no lock. */
+void ag_learn_context(ag_thread *thread);
+/* Whether the thread's context has not been seen to end. Needs the lock. */
+bool ag_has_context(ag_thread *thread);
+/* Count references to devices, and doom what a reset or a context's end will take. Needs the lock. */
+void ag_devices_before(ag_call *call);
+/* Reclaim what was doomed, or undo all that. Needs the lock. */
+void ag_devices_after(ag_call *call, bool succeeded);
+/* About once a second, ask what the thread's device has left. Needs no lock. */
+void ag_sample_device(ag_thread *thread);
+
+/* ---- scopes.c ---- */
+
+/* Count a call against the injected fault; return the code to fail it with, or 0. Needs the lock. */
+int ag_fault_due(ag_fault *fault, ag_function function);
