@@ -178,6 +178,8 @@ class Coverage:
     """For each ACL function that was called, how many of the calls succeeded."""
     gaps: dict[str, str] = field(default_factory=dict)
     """What may have been missed, as sentences by a short code."""
+    notes: tuple[str, ...] = ()
+    """What limits the detail, though every handle was counted."""
 
     @property
     def complete(self) -> bool:

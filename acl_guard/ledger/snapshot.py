@@ -45,6 +45,12 @@ class Snapshot:
     def __repr__(self) -> str:
         return f"<Snapshot of pid {self.process.pid}: {len(self):,} open handles>"
 
+    @property
+    def has_activity(self) -> bool:
+        """Whether the process has called ACL, or may have. A launcher that only loads it has not."""
+        blind = self.coverage.gaps.keys() - {"late-attach"}
+        return bool(self.coverage.calls or self.calls or self.groups or self.findings or blind)
+
     def by_site(self) -> list[Group]:
         """The open handles, grouped by kind and call site, largest first."""
         return [group for group in self.groups if not group.reclaimed]

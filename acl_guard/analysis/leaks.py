@@ -1,0 +1,102 @@
+"""Decides which handles are leaks, and what the verdict is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from acl_guard.analysis.suppressions import Suppression
+from acl_guard.ledger.model import Finding, Group, Process, Shortage
+from acl_guard.ledger.snapshot import Snapshot, largest_first
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What was found in a job, or by a gate."""
+
+    leaks: list[Group] = field(default_factory=list)
+    held: list[Group] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    growth: list[Any] = field(default_factory=list)
+    """Each has a `group` and a `to_json()`."""
+    shortages: list[Shortage] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    suppressed: int = 0
+    """How many leaked handles and findings the suppressions excused."""
+    processes: list[Process] = field(default_factory=list)
+    calls: dict[str, int] = field(default_factory=dict)
+    """How many calls of each ACL function succeeded."""
+
+    @property
+    def verdict(self) -> str:
+        """The first that applies of misuse, leaks, growth, incomplete and clean."""
+        evidence = {
+            "misuse": self.findings,
+            "leaks": self.leaks,
+            "growth": self.growth,
+            "incomplete": self.gaps,
+        }
+        return next((name for name, found in evidence.items() if found), "clean")
+
+    @property
+    def exit_code(self) -> int:
+        """0 for clean, 3 for incomplete, else 1."""
+        return {"clean": 0, "incomplete": 3}.get(self.verdict, 1)
+
+    def without(self, suppressions: Sequence[Suppression]) -> Verdict:
+        """The same, with what the suppressions excuse counted and left out."""
+        leaks = [g for g in self.leaks if not any(rule.matches(g) for rule in suppressions)]
+        findings = [f for f in self.findings if not any(rule.matches(f) for rule in suppressions)]
+        excused = _count([*self.leaks, *self.findings]) - _count([*leaks, *findings])
+        return replace(self, leaks=leaks, findings=findings, suppressed=self.suppressed + excused)
+
+
+def judge(snapshots: Iterable[Snapshot], suppressions: Sequence[Suppression] = ()) -> Verdict:
+    """Judge a job by the last snapshot of each of its processes."""
+    found = Verdict()
+    used = [snapshot for snapshot in snapshots if snapshot.has_activity]
+    used.sort(key=lambda s: (s.process.rank is None, s.process.rank, s.process.started))
+    for snapshot in used:
+        process = snapshot.process
+        who = describe(process)
+        for group in snapshot.groups:
+            is_leak = not group.site.held and (group.reclaimed or process.state == "exited")
+            (found.leaks if is_leak else found.held).append(group)
+        found.findings.extend(snapshot.findings)
+        found.shortages.extend(snapshot.shortages)
+        found.processes.append(process)
+        found.gaps.extend(f"{who}: {gap}." for gap in snapshot.coverage.gaps.values())
+        found.notes.extend(f"{who}: {note}." for note in _notes(snapshot))
+        if process.state == "killed" and "no-ledger" not in snapshot.coverage.gaps:
+            found.gaps.append(
+                f"{who} ended without running its exit handlers (a signal, _exit or exec), "
+                "so what it had open is listed as held."
+            )
+        for function, count in snapshot.coverage.calls.items():
+            found.calls[function] = found.calls.get(function, 0) + count
+    if not used:
+        found.gaps.append("No ACL call was seen, so there is nothing to judge.")
+    ordered = replace(found, leaks=largest_first(found.leaks), held=largest_first(found.held))
+    return ordered.without(suppressions)
+
+
+def describe(process: Process | Group | Finding) -> str:
+    """Name a process by its rank, if it has one, and its pid."""
+    pid = f"pid {process.pid}"
+    return pid if process.rank is None else f"rank {process.rank} ({pid})"
+
+
+def _count(items: Iterable[Group | Finding]) -> int:
+    return sum(item.count for item in items)
+
+
+def _notes(snapshot: Snapshot) -> list[str]:
+    notes = list(snapshot.coverage.notes)
+    # torch_npu sets the device once a thread and resets it once.
+    has_framework = any(group.site.held == "torch_npu" for group in snapshot.groups)
+    if snapshot.process.state == "exited" and not has_framework:
+        notes += [f"device {d.index} was set and never reset" for d in snapshot.devices if d.set_count]
+        notes += ["ACL was initialised and never finalized"] if snapshot.init_count else []
+    return notes

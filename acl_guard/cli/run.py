@@ -1,0 +1,184 @@
+"""`acl-guard run`: track an unmodified program and its children."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from acl_guard.analysis.leaks import Verdict, describe, judge
+from acl_guard.cli import options
+from acl_guard.errors import InputError
+from acl_guard.ledger.job import Job
+from acl_guard.report import text
+from acl_guard.report.json import to_json
+from acl_guard.runtime import core, loader
+
+_PASSED_ON = {
+    getattr(signal, f"SIG{name}") for name in "HUP INT QUIT TERM USR1 USR2 ALRM WINCH".split()
+}
+_SENT_BY_TERMINAL = 0x80  # SI_KERNEL. The program is in our process group, so it has it already.
+_TIDY_SECONDS = 2.0
+
+Chores = dict[Callable[[], object], float]
+"""What to do while the program runs, and every how many seconds."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    add, seconds = parser.add_argument, options.positive_seconds
+    add("--sim", action="store_true", help="use the simulated runtime in place of CANN")
+    add("--record", metavar="DIR", help="write a recording of each process to this folder")
+    add("--every", metavar="S", type=seconds, help="seconds between samples (default: 60)")
+    add("--stall", metavar="S", type=seconds, help="explain a hang once it has lasted this long")
+    add("--native", action="store_true", help="keep whole native stacks, not just the caller")
+    add("--json", metavar="FILE", help="also write the report as JSON")
+    options.add_suppressions(parser)
+    add("command", metavar="-- CMD", nargs=argparse.REMAINDER, help="the program and its arguments")
+
+
+def main(args: argparse.Namespace) -> int:
+    """Run the program, report on stderr, and return its status or else the verdict's."""
+    command = args.command[args.command[:1] == ["--"] :]
+    if not command:
+        raise InputError("No command was given. Write it after --, as in: run -- python train.py")
+    if args.every and not args.record:
+        raise InputError("--every sets how often --record samples. Add --record DIR.")
+    suppressions = options.suppressions(args)
+    if args.json:
+        Path(args.json).write_text("")  # Fail now, and not after a week.
+
+    with _signals_held() as program_mask, contextlib.closing(Job()) as job:
+        chores: Chores = {lambda: job.snapshots(ended_only=True): _TIDY_SECONDS}
+        if args.record:
+            from acl_guard.ledger.recording import Recorder
+
+            recorder = Recorder(args.record)
+            chores[lambda: recorder.sample(job.snapshots())] = args.every or 60
+        if args.stall:
+            chores[_stall_watcher(job, args.stall)] = min(args.stall / 4, 5)
+        status = _supervise(_start(command, _environment(args, job), program_mask), chores)
+
+        snapshots = job.snapshots()
+        verdict = judge(snapshots, suppressions)
+        running = (process for process in verdict.processes if process.state == "live")
+        verdict.gaps.extend(f"{describe(process)} is still running." for process in running)
+        verdict.gaps.extend(job.gaps())
+        if args.record:
+            recorder.sample(snapshots, last=True)
+            if recorder.lost:
+                verdict.notes.append(f"{recorder.lost} samples were lost: {recorder.error}")
+        _report(verdict, args.json)
+    return status or verdict.exit_code
+
+
+def _environment(args: argparse.Namespace, job: Job) -> dict[str, str]:
+    environment = os.environ | job.environment
+
+    def prepend(variable: str, entry: object) -> None:
+        environment[variable] = ":".join(filter(None, [str(entry), environment.get(variable)]))
+
+    preload = str(core.LIBRARY)
+    if " " in preload:  # LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not.
+        prepend("LD_LIBRARY_PATH", core.BINARIES)
+        preload = core.LIBRARY.name
+    # Last, because a sanitizer's runtime has to come first.
+    environment["LD_PRELOAD"] = ":".join(filter(None, [environment.get("LD_PRELOAD"), preload]))
+    if args.native:
+        environment["ACL_GUARD_NATIVE"] = "1"
+
+    chosen = environment.get("ACL_GUARD_RUNTIME", "")
+    if args.sim and not loader.is_simulator(chosen):
+        chosen = environment["ACL_GUARD_RUNTIME"] = "sim"
+    chosen = loader.simulator_path() if chosen == "sim" else chosen
+    if "/" in chosen:
+        prepend("LD_LIBRARY_PATH", Path(chosen).absolute().parent)
+    if loader.is_simulator(chosen):
+        loader.check_simulator_settings(chosen)
+        prepend("PYTHONPATH", loader.PYACL_FOLDER)
+    return environment
+
+
+@contextlib.contextmanager
+def _signals_held() -> Iterator[set[int]]:
+    """Queue the signals that `_supervise` waits for, and give the mask that there was before."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, the status would be lost.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
+    try:
+        yield set(before)
+    finally:
+        while signal.sigtimedwait(_PASSED_ON, 0):  # They were meant for the program.
+            pass
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _start(command: list[str], environment: dict[str, str], mask: set[int]) -> int:
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    try:
+        return os.posix_spawnp(
+            command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python
+        )
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", error)
+        raise InputError(f"Cannot start {command[0]!r}: {why}.") from None
+
+
+def _supervise(pid: int, chores: Chores) -> int:
+    """Pass signals on and do the chores until the program ends. Returns its status, as a shell."""
+    due = {chore: time.monotonic() + min(period, 1) for chore, period in chores.items()}
+    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+        chore = min(due, key=due.__getitem__)
+        pause = min(max(0, due[chore] - time.monotonic()), _TIDY_SECONDS)
+        if received := signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, pause):
+            if received.si_signo in _PASSED_ON and received.si_code != _SENT_BY_TERMINAL:
+                os.kill(pid, received.si_signo)
+        elif time.monotonic() >= due[chore]:
+            due[chore] = max(due[chore] + chores[chore], time.monotonic())
+            try:
+                chore()
+            except Exception as error:  # noqa: BLE001 (The program must not lose its parent.)
+                due[chore] = math.inf
+                _say(f"acl-guard: stopped watching the program, which runs on: {error!r}")
+    status = os.waitstatus_to_exitcode(ended[1])
+    return 128 - status if status < 0 else status
+
+
+def _stall_watcher(job: Job, seconds: float) -> Callable[[], None]:
+    reported = None
+
+    def look() -> None:
+        nonlocal reported
+        live = [s for s in job.snapshots() if s.process.state == "live" and s.calls]
+        now = time.time()
+        stuck = {c.started for s in live for c in s.calls if c.in_flight}
+        silent = {max(c.started for c in s.calls) for s in live}
+        began = min((started for started in stuck | silent if now - started >= seconds), default=None)
+        if began is not None and began != reported:
+            from acl_guard import doctor
+            from acl_guard.doctor.live import diagnose
+
+            reported = began
+            _say(doctor.render(diagnose(live, stalled_after=seconds)))
+
+    return look
+
+
+def _report(verdict: Verdict, json_path: str | None) -> None:
+    _say(text.render(verdict))
+    if json_path:
+        try:
+            Path(json_path).write_text(json.dumps(to_json(verdict), indent=2) + "\n")
+        except OSError as error:
+            _say(f"acl-guard: cannot write {json_path}: {error.strerror}")
+
+
+def _say(message: str) -> None:
+    with contextlib.suppress(OSError):  # A closed terminal must not change the exit code.
+        print(message, file=sys.stderr, flush=True)

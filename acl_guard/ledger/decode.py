@@ -1,0 +1,164 @@
+"""Turns a ledger's memory into a Snapshot. This is the one reader, for any process."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any, Literal, get_args, get_type_hints
+
+from acl_guard.ledger.findings import rank_of, read_coverage, read_findings
+from acl_guard.ledger.model import Call, DeviceState, Group, Process, Shortage, StreamOp
+from acl_guard.ledger.names import Names, function_name, kind_name
+from acl_guard.ledger.snapshot import Snapshot, merge
+from acl_guard.runtime.core import ffi, lib, text
+
+_OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of the core's ag_op.
+_FIGURES = [field.name for field in fields(DeviceState) if field.default is None]
+_PEAKS = ffi.offsetof("ag_site", "usage", "peak_count") + ffi.sizeof("ag_name")
+
+
+def collect(group_into: Callable[[Any, int], int]) -> Any:
+    """Run one of the core's grouping functions with a table that is large enough."""
+    table = ffi.new("ag_group[]", 256)
+    while (count := group_into(table, len(table))) < 0:
+        table = ffi.new("ag_group[]", len(table) * 16)
+    found = ffi.new("ag_group[]", count)
+    ffi.memmove(found, table, ffi.sizeof(found))
+    return found
+
+
+def read_groups(header: Any, raw_groups: Iterable[Any], names: Names) -> list[Group]:
+    """The core's groups with their sites, largest first."""
+    raw_groups = list(raw_groups)
+    names.prepare(raw.site for raw in raw_groups)
+    pid, rank = header.pid, rank_of(header)
+    groups = []
+    for raw in raw_groups:
+        site = names.site(raw.site, raw.fate)
+        if not site.kind:  # Its name was lost, and the ledger says so.
+            site = site._replace(kind=kind_name(raw.kind))
+        peaks = names.data[raw.site + _PEAKS : raw.site + _PEAKS + 16] if raw.site else b""
+        peak_count = max(raw.count, int.from_bytes(peaks[:8], "little"))
+        peak_bytes = max(raw.bytes, int.from_bytes(peaks[8:], "little"))
+        groups.append(Group(site, raw.count, raw.bytes, peak_count, peak_bytes, pid, rank))
+    return merge(groups)
+
+
+def read_snapshot(
+    ledger_id: str,
+    shared: Any,
+    slot_limit: int,
+    names: Names,
+    map_names: Callable[[], Any],
+    *,
+    alive: bool,
+) -> Snapshot:
+    """Read the ledger at `shared`, which its process may be writing, without holding that up."""
+    slots = min(shared.slot_count, slot_limit)
+    raw_groups = collect(lambda table, size: lib.ag_group_slots(shared, slots, table, size))
+    header = ffi.new("ag_header *", shared[0])
+    # The writer may have overwritten the oldest stream ops while they were being copied.
+    first_op = max(0, shared.stream_op_count + 1 - lib.AG_MAX_STREAM_OPS)
+    names.data = map_names()  # Last, so that it has every name used above.
+    return Snapshot(
+        _read_process(ledger_id, header, alive=alive),
+        time.time(),
+        groups=tuple(read_groups(header, raw_groups, names)),
+        findings=read_findings(header, header.findings, names),
+        coverage=read_coverage(header, names),
+        step=header.step,
+        init_count=header.init_count,
+        devices=_read_devices(header),
+        shortages=_read_shortages(header, names),
+        calls=_read_calls(header, names),
+        stream_ops=_read_stream_ops(header, first_op, names),
+        stream_ops_complete=first_op == 0,
+    )
+
+
+def _read_process(ledger_id: str, header: Any, *, alive: bool) -> Process:
+    ended: Literal["exited", "killed"] = "exited" if header.exited else "killed"
+    attempt = text(header.attempt)
+    return Process(
+        ledger_id,
+        text(header.host),
+        header.pid,
+        text(header.program),
+        header.started_ns / 1e9,
+        "live" if alive else ended,
+        rank=rank_of(header),
+        attempt=int(attempt) if attempt.isdecimal() else 0,
+        chip=text(header.chip),
+    )
+
+
+def physical_index(index: int, visible_devices: str) -> int:
+    """A device's index on the host, given the process's ASCEND_RT_VISIBLE_DEVICES."""
+    listed = re.findall(r"[0-9]+", re.split(r"[^0-9,]", visible_devices)[0])
+    return int(listed[index]) if index < len(listed) else index
+
+
+def _read_devices(header: Any) -> tuple[DeviceState, ...]:
+    return tuple(
+        DeviceState(
+            index,
+            physical_index(index, text(header.visible_devices)),
+            device.set_count,
+            **{name: value for name in _FIGURES if (value := getattr(device, name)) >= 0},
+        )
+        for index, device in enumerate(header.devices)
+        if device.used
+    )
+
+
+def _read_shortages(header: Any, names: Names) -> tuple[Shortage, ...]:
+    def group(holder: Any) -> Group:
+        site = names.site(holder.site)
+        return Group(site, holder.count, holder.bytes, pid=header.pid, rank=rank_of(header))
+
+    entries = sorted(header.shortages, key=lambda entry: entry.time_ns)
+    return tuple(
+        Shortage(
+            entry.time_ns / 1e9,
+            entry.code,
+            group(entry.request),
+            tuple(group(holder) for holder in entry.holders if holder.count),
+        )
+        for entry in entries
+        if entry.time_ns
+    )
+
+
+def _read_calls(header: Any, names: Names) -> tuple[Call, ...]:
+    return tuple(
+        Call(
+            thread.id,
+            text(thread.name),
+            function_name(thread.function),
+            thread.started_ns / 1e9,
+            bool(thread.in_flight),
+            names.stack(thread.stack),
+            thread.stream or None,
+            thread.event or None,
+        )
+        for thread in header.threads
+        if thread.function
+    )
+
+
+def _read_stream_ops(header: Any, first: int, names: Names) -> tuple[StreamOp, ...]:
+    ring = header.stream_ops
+    entries = (ring[at % len(ring)] for at in range(first, header.stream_op_count))
+    return tuple(
+        StreamOp(
+            _OPS[entry.op % len(_OPS)],
+            entry.stream,
+            entry.event,
+            entry.context,
+            names.stack(entry.stack),
+            bool(entry.latching),
+        )
+        for entry in entries
+    )

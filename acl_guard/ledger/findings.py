@@ -1,0 +1,188 @@
+"""Puts the core's findings and gaps into words."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from acl_guard.ledger.model import Coverage, Finding, Stack
+from acl_guard.ledger.names import Names, function_name, kind_name
+from acl_guard.runtime.core import KINDS, ROWS, lib, text
+
+_MISUSE = {
+    lib.AG_DOUBLE_RELEASE: (
+        "double-release",
+        "{function} was given a {kind} handle that was already released. Release each handle once.",
+    ),
+    lib.AG_UNKNOWN_RELEASE: (
+        "unknown-release",
+        "{function} was given a handle that the runtime never gave out. "
+        "Pass exactly the value that was acquired, with no offset.",
+    ),
+    lib.AG_WRONG_RELEASE: (
+        "wrong-release",
+        "{function} was given a {kind} handle from {acquirer}. Release that with {releaser}.",
+    ),
+    lib.AG_USE_AFTER_RELEASE: (
+        "use-after-release",
+        "{function} was given a {kind} handle after {other} had ended it. "
+        "Keep it until its last use.",
+    ),
+    lib.AG_RELEASE_AFTER_RESET: (
+        "release-after-reset",
+        "{function} was given a {kind} handle that {other} had already swept away. "
+        "Release handles before their context or device.",
+    ),
+    lib.AG_NO_CONTEXT: (
+        "no-context",
+        "{function} was called on {thread}, which has no context: {why}. "
+        "Call aclrtSetDevice or aclrtSetCurrentContext on that thread first.",
+    ),
+    lib.AG_WRONG_CONTEXT: (
+        "wrong-context",
+        "{function} was given a stream of another context than {thread}'s current one. "
+        "Make the stream's own context current first.",
+    ),
+    lib.AG_WAIT_WITHOUT_RECORD: (
+        "wait-without-record",
+        "{function} waits on an event that has not been recorded{since}. By the kind of event, "
+        "that fails, hangs or orders nothing. Record it first.",
+    ),
+    lib.AG_EARLY_EVENT_REUSE: (
+        "early-event-reuse",
+        "{function} may overtake an earlier {other} of the same event on another stream, which "
+        "strands a waiter or lets it pass early. Let that finish and reset the event before reuse.",
+    ),
+    lib.AG_CALL_AFTER_FORK: (
+        "call-after-fork",
+        "{function} was called in a child that was forked after its parent had started ACL, "
+        "which CANN does not support. Start children with spawn, or fork before ACL is used.",
+    ),
+}
+
+_GAPS = {
+    lib.AG_GAP_FILE_FULL: (
+        "file-full",
+        "the ledger's file could not grow, so later handles are missing from it. "
+        "Free some room, or set ACL_GUARD_DIR",
+    ),
+    lib.AG_GAP_LOST_RECORDS: ("lost-records", "the ledger ran out of room and lost records"),
+    lib.AG_GAP_LATE_ATTACH: (
+        "late-attach",
+        "ACL was loaded before acl_guard attached, so earlier handles were not seen. "
+        "Use `acl-guard run`, or open a gate or Device before importing what loads it",
+    ),
+    lib.AG_GAP_LOST_HOOKS: (
+        "lost-hooks",
+        "{} also exports ACL functions, and calls to them cannot be followed",
+    ),
+    lib.AG_GAP_UNKNOWN_FUNCTION: ("unknown-function", "{} was called, which is not tracked"),
+    lib.AG_GAP_UNSEEN_CALLS: (
+        "unseen-calls",
+        "{} met a handle that came or went by a call that was not seen",
+    ),
+    lib.AG_GAP_GUARDS_ONLY: ("guards-only", "ACL_GUARD_INTERPOSE=0, so only guards were tracked"),
+}
+_NO_STACKS = "Python {} has no stacks here: install acl_guard for that interpreter, and run with it"
+_OP_ROLES = {lib.AG_OP_RECORD: "recorded", lib.AG_OP_WAIT: "waited", lib.AG_OP_RESET: "reset"}
+
+
+def read_coverage(header: Any, names: Names) -> Coverage:
+    """What a ledger saw, and what it may have missed."""
+    details = {
+        gap: names.text(header.gap_details[gap])
+        for gap in range(lib.AG_GAP_COUNT)
+        if header.gaps >> gap & 1
+    }
+    version = details.pop(lib.AG_GAP_NO_PYTHON_STACKS, None)
+    return Coverage(
+        calls={function_name(at): count for at, count in enumerate(header.successes) if count},
+        gaps={_GAPS[gap][0]: _GAPS[gap][1].format(detail) for gap, detail in details.items()},
+        notes=() if version is None else (_NO_STACKS.format(version),),
+    )
+
+
+def read_findings(header: Any, entries: Iterable[Any], names: Names) -> tuple[Finding, ...]:
+    """The findings in use among `entries`, in the order of the table."""
+    merged: dict[object, Finding] = {}
+    for entry in entries:
+        if entry.count:
+            finding = _read_finding(header, entry, names)
+            first = merged.setdefault((finding.code, *finding.sites.items()), finding)
+            if first is not finding:
+                total = replace(first, count=first.count + finding.count)
+                merged[(finding.code, *finding.sites.items())] = total
+    return tuple(merged.values())
+
+
+def rank_of(header: Any) -> int | None:
+    """The rank that the launcher gave the process."""
+    rank = text(header.rank)
+    return int(rank) if rank.isdecimal() else None
+
+
+def _read_finding(header: Any, entry: Any, names: Names) -> Finding:
+    key = entry.key
+    acquired = names.site(key.site)
+    other = function_name(key.other_function)
+    thread = _thread_name(header, entry.thread)
+    kind = acquired.kind or kind_name(_row(key.function).kind)
+    if key.misuse in _MISUSE:
+        code, template = _MISUSE[key.misuse]
+        message = template.format(
+            function=function_name(key.function),
+            kind=kind,
+            other=other,
+            thread=thread,
+            acquirer=acquired.function,
+            releaser=_releaser(kind),
+            since=" since its reset" if other else "",
+            why=_why_no_context(key.other_function, _thread_name(header, entry.other_thread)),
+        )
+    else:
+        code, message = names.text(key.code), names.text(entry.message)
+    sites: dict[str, Stack] = {
+        "misused": names.stack(key.stack),
+        "acquired": acquired.stack,
+        _role(key.other_function): names.stack(key.other_stack),
+    }
+    sites = {role: stack for role, stack in sites.items() if stack}
+    return Finding(code, message, sites, kind, thread, entry.count, header.pid, rank_of(header))
+
+
+def _row(function: int) -> Any:
+    return ROWS[function if function < len(ROWS) else 0]
+
+
+def _role(function: int) -> str:
+    """What the earlier call of a finding did. The simulator's have none: a copy was queued."""
+    row = _row(function)
+    if row.action == lib.AG_ORDER:
+        return _OP_ROLES.get(row.op, "used")
+    if row.action in (lib.AG_SET_DEVICE, lib.AG_ACQUIRE):
+        return "device set"
+    if row.action == lib.AG_RESET_DEVICE or row.kind == KINDS["context"]:
+        return "reset"
+    return "released" if function else "queued"
+
+
+def _why_no_context(function: int, setter: str) -> str:
+    if not function:
+        return "no thread has set a device"
+    if _role(function) == "reset":
+        return f"{function_name(function)} ended it"
+    return f"the device was set on {setter}, and a context is per thread"
+
+
+def _releaser(kind: str) -> str:
+    rows = (row for row in ROWS if row.action == lib.AG_RELEASE and row.kind == KINDS.get(kind))
+    return next((text(row.name) for row in rows), "its own call")
+
+
+def _thread_name(header: Any, thread_id: int) -> str:
+    if thread_id == header.pid:
+        return "the main thread"
+    known = (thread.name for thread in threading.enumerate() if thread.native_id == thread_id)
+    return f"thread {thread_id}" + next((f" ({name})" for name in known), "")

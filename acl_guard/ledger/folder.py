@@ -1,0 +1,120 @@
+"""The folder where this user's ledgers live, and the files in it."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import stat
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from acl_guard.errors import InputError
+
+_KEEP_SECONDS = 24 * 3600
+_KEEP_BYTES = 32 << 20  # Half of a container's default /dev/shm.
+_ALWAYS_KEEP_SECONDS = 120  # Restart advice needs those that have only just died.
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+def location() -> Path:
+    """Where ledgers live, whether or not that exists."""
+    return Path(os.environ.get("ACL_GUARD_DIR") or f"/dev/shm/acl_guard-{os.geteuid()}").absolute()
+
+
+def trusted(*, create: bool = False) -> Path:
+    """The folder, after checking that no other user can have planted it."""
+    folder = location()
+    try:
+        if create and not folder.is_symlink():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.lstat()
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and not create:
+            return folder
+        problem = f"cannot be used: {error.strerror}"
+    else:
+        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid():
+            return folder
+        problem = "is not a folder"
+        if stat.S_ISLNK(status.st_mode):
+            problem = "is a symbolic link"
+        elif stat.S_ISDIR(status.st_mode):
+            problem = f"belongs to user {status.st_uid}"
+    raise InputError(
+        f"The ledger folder {folder} {problem}. Set ACL_GUARD_DIR to a folder of your own."
+    )
+
+
+def ledgers(pattern: str = "*") -> list[Path]:
+    """The ledger files whose names, JOB-PID-UNIQUE, match `pattern`."""
+    return sorted(trusted().glob(f"{pattern}.ledger"))
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[int]:
+    """A descriptor for reading one of the folder's files, which must be plain and this user's."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode) or status.st_uid != os.geteuid():
+            raise InputError(f"{path} is not a plain file of this user's.")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def is_held(descriptor: int) -> bool:
+    """Whether the file's writer is alive. A pid cannot tell: zombies and `exec` keep theirs."""
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0))
+    return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
+
+
+def hold(descriptor: int) -> None:
+    """Mark a file as in use, for as long as the descriptor is open."""
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+
+
+def is_in_use(path: Path) -> bool:
+    """Whether a file is there and its writer is alive."""
+    with contextlib.suppress(OSError, InputError), opened(path) as descriptor:
+        return is_held(descriptor)
+    return False
+
+
+def remove(ledger: Path) -> None:
+    """Delete a ledger's two files."""
+    for path in (ledger.with_suffix(".names"), ledger):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def prune() -> None:
+    """Delete the dead ledgers that are a day old or past the size limit, oldest first."""
+    try:
+        jobs = {path: is_in_use(path) for path in trusted().glob("*.job")}
+    except InputError:
+        return
+    running = {path.stem for path, in_use in jobs.items() if in_use}
+    dead = []
+    for path in [*ledgers(), *jobs]:
+        if path.stem.partition("-")[0] not in running and not is_in_use(path):
+            with contextlib.suppress(OSError):
+                dead.append((_seconds_dead(path), path.lstat().st_size, path))
+    kept = 0
+    for age, size, path in sorted(dead):
+        kept += size
+        if age > _KEEP_SECONDS or (kept > _KEEP_BYTES and age > _ALWAYS_KEEP_SECONDS):
+            remove(path)
+
+
+def _seconds_dead(path: Path) -> float:
+    """At least how long a dead file has been so. Writes to a mapping leave no reliable time.
+
+    The first look clears the file's write permission, which stamps it as changed.
+    """
+    if path.lstat().st_mode & stat.S_IWUSR and not path.is_symlink():
+        path.chmod(0o400)
+    return time.time() - path.lstat().st_ctime

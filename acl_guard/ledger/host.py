@@ -1,0 +1,94 @@
+"""Reads the ledgers of this user's processes from outside: running, hung or dead."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import mmap
+import os
+import time
+from pathlib import Path
+
+from acl_guard.errors import InputError
+from acl_guard.ledger import folder
+from acl_guard.ledger.decode import read_snapshot
+from acl_guard.ledger.model import Coverage, Process
+from acl_guard.ledger.names import Names
+from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.runtime.core import ffi, lib
+
+_HEADER_SIZE = ffi.sizeof("ag_header")
+
+
+def read_all(*, resolve_native: bool = True) -> list[Snapshot]:
+    """Every process that has used ACL and is alive or recently dead, oldest first.
+
+    Resolving native frames starts a program, which CANN forbids while a copy is running.
+    """
+    snapshots = []
+    for path in folder.ledgers():
+        with contextlib.suppress(OSError, InputError):  # Pruned just now, or not ours to read.
+            snapshots.append(read(path, resolve_native=resolve_native))
+    used = (snapshot for snapshot in snapshots if snapshot.has_activity)
+    return sorted(used, key=lambda snapshot: snapshot.process.started)
+
+
+def read_pid(pid: int) -> Snapshot:
+    """The process with this pid: the live one, or else the latest."""
+    snapshots = [read(path) for path in folder.ledgers(f"*-{pid:d}-*")]
+    if not snapshots:
+        raise InputError(
+            f"Process {pid} has no ledger in {folder.location()}. It has one once it calls ACL "
+            "under `acl-guard run`, or uses a guard, as this user and with this ACL_GUARD_DIR."
+        )
+    return max(snapshots, key=lambda s: (s.process.state == "live", s.process.started))
+
+
+def read(path: Path, *, resolve_native: bool = True) -> Snapshot:
+    """One ledger file. Raises InputError for one that this version does not know."""
+    with folder.opened(path) as descriptor:
+        alive = folder.is_held(descriptor)  # First: if it is dead, what we read is final.
+        size = os.fstat(descriptor).st_size
+        start = os.pread(descriptor, 8, 0)
+        magic, layout = (int.from_bytes(part, "little") for part in (start[:4], start[4:]))
+        if magic and (magic, layout) != (lib.AG_MAGIC, lib.AG_LAYOUT):
+            raise InputError(f"{path} is not a ledger that this version of acl_guard can read.")
+        if not magic or size < _HEADER_SIZE:
+            return _unwritten(path, alive=alive)
+        with (
+            mmap.mmap(descriptor, size, prot=mmap.PROT_READ) as mapping,
+            ffi.from_buffer(mapping) as memory,
+        ):
+            return read_snapshot(
+                path.stem,
+                ffi.cast("ag_header *", memory),
+                (size - _HEADER_SIZE) // ffi.sizeof("ag_slot"),
+                _names_of(path, resolve_native),
+                functools.partial(_read_names, path),
+                alive=alive,
+            )
+
+
+@functools.lru_cache(maxsize=128)
+def _names_of(_path: Path, resolve_native: bool) -> Names:
+    return Names(resolve_native=resolve_native)
+
+
+def _read_names(ledger: Path) -> bytes:
+    with contextlib.suppress(OSError), folder.opened(ledger.with_suffix(".names")) as descriptor:
+        return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+    return b""
+
+
+def _unwritten(path: Path, *, alive: bool) -> Snapshot:
+    pid = path.stem.partition("-")[2].partition("-")[0]
+    process = Process(
+        path.stem,
+        os.uname().nodename,
+        int(pid) if pid.isdecimal() else 0,
+        "",
+        time.time(),
+        "live" if alive else "killed",
+    )
+    gap = f"its ledger could not be written. Free some room in {path.parent}, or set ACL_GUARD_DIR"
+    return Snapshot(process, time.time(), coverage=Coverage(gaps={"no-ledger": gap}))

@@ -1,0 +1,96 @@
+"""Reads this process's own ledger, which is whole even when its file is not."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from acl_guard.errors import AclGuardError
+from acl_guard.ledger import decode
+from acl_guard.ledger.findings import read_coverage, read_findings
+from acl_guard.ledger.model import Coverage, Finding, Group
+from acl_guard.ledger.names import Names
+from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.runtime import loader
+from acl_guard.runtime.core import ffi, lib, text
+
+GateFilter = Callable[[int, int], bool]
+"""Whether something that happened under a gate's number, at a serial, is wanted."""
+
+
+def snapshot() -> Snapshot:
+    """What this process holds now, through guards or any other code."""
+    loader.watch()
+    _note_torch_memory()
+    whole = decode.read_snapshot(
+        text(lib.ag_own_id()), header(), sys.maxsize, _names(), _names_now, alive=True
+    )
+    return replace(whole, coverage=_in_memory(whole.coverage))
+
+
+def step() -> None:
+    """Mark the end of an iteration, so that reports can give growth per step."""
+    lib.ag_step()
+
+
+def header() -> Any:
+    """The ledger's live `ag_header`. Do not keep it across a fork."""
+    if found := lib.ag_own_header():
+        return found
+    raise AclGuardError("There was no memory or address space for acl_guard's ledger.")
+
+
+def coverage() -> Coverage:
+    """What has been seen so far, and what may have been missed."""
+    return _in_memory(read_coverage(header(), _names()))
+
+
+def groups_since(serial: int, wanted: GateFilter) -> list[Group]:
+    """The handles acquired after `serial` and never released. Older ones add nothing to the cost."""
+    found = decode.collect(functools.partial(lib.ag_group_since, serial))
+    chosen = [raw for raw in found if wanted(raw.gate, raw.last_serial)]
+    return decode.read_groups(header(), chosen, _names()) if chosen else []
+
+
+def findings_since(serial: int, wanted: GateFilter) -> list[Finding]:
+    """The misuse that last happened after `serial`."""
+    live = header()
+    if live.last_finding <= serial:
+        return []
+    chosen = [f for f in live.findings if f.serial > serial and wanted(f.key.gate, f.serial)]
+    return list(read_findings(live, chosen, _names()))
+
+
+def _in_memory(found: Coverage) -> Coverage:
+    return replace(found, gaps={k: gap for k, gap in found.gaps.items() if k != "file-full"})
+
+
+def _names() -> Names:
+    names = _names_of(ffi.string(lib.ag_own_id()))
+    names.data = _names_now()
+    return names
+
+
+@functools.lru_cache(maxsize=1)
+def _names_of(_ledger_id: bytes) -> Names:
+    # Resolving native frames starts a program, which CANN forbids while a copy is running.
+    return Names(resolve_native=False)
+
+
+def _names_now() -> Any:
+    size = header().names_size
+    return ffi.buffer(lib.ag_own_names(), size)
+
+
+def _note_torch_memory() -> None:
+    """Put torch's counters where every reader finds them. Asking must not start torch's NPU."""
+    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
+    if not getattr(npu, "is_initialized", bool)() or npu is None:
+        return
+    for index, device in enumerate(header().devices):
+        if device.used:
+            device.torch_allocated = npu.memory_allocated(index)
+            device.torch_reserved = npu.memory_reserved(index)
