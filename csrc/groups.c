@@ -40,7 +40,8 @@ static int64_t compact(group_table *table) {
     return count;
 }
 
-/* Copy a slot that is no newer than `latest` and did not change meanwhile. The race is the point. */
+/* Copy a slot that is no newer than `latest` and did not change meanwhile. The race is the point.
+ */
 __attribute__((no_sanitize_thread)) static inline bool read_slot(const ag_slot *slot,
                                                                  uint64_t latest, ag_slot *copy) {
     const volatile ag_slot *shared = slot;

@@ -192,7 +192,10 @@ int ag_guard_order(int function, uint64_t event, uint64_t stream) {
     const ag_row *row = &ag_rows[function];
     operation op;
     const uint64_t tokens[MOST_PINS] = {stream, event};
-    int status = begin(&op, tokens, row->status ? PEEKING : row->op > AG_OP_RESET ? WAITING : PLAIN);
+    int status = begin(&op, tokens,
+                       row->status             ? PEEKING
+                       : row->op > AG_OP_RESET ? WAITING
+                                               : PLAIN);
     if (status)
         return status;
     status = order(&op, function, op.handles[1], op.handles[0]);

@@ -166,9 +166,8 @@ static void forget_unloaded(void) {
             if (loaded[bank][function] || !ag_real[bank][function])
                 continue;
             if (ag_entry[function] == ag_real[bank][function])
-                store_release(&ag_entry[function], loaded[!bank][function]
-                                                       ? ag_real[!bank][function]
-                                                       : NULL);
+                store_release(&ag_entry[function],
+                              loaded[!bank][function] ? ag_real[!bank][function] : NULL);
             store_release(&ag_real[bank][function], NULL);
         }
     }

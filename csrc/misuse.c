@@ -5,7 +5,8 @@
  * keeps the latest, so that a gate always sees its own. */
 static ag_finding *entry_for(ag_header *header, const ag_finding_key *key) {
     ag_finding *free_entry = NULL, *stalest = &header->findings[AG_MAX_FINDINGS / 2];
-    for (ag_finding *entry = header->findings; entry < header->findings + AG_MAX_FINDINGS; entry++) {
+    for (ag_finding *entry = header->findings; entry < header->findings + AG_MAX_FINDINGS;
+         entry++) {
         if (!entry->count)
             free_entry = free_entry ? free_entry : entry;
         else if (memcmp(&entry->key, key, sizeof *key) == 0)
@@ -39,8 +40,10 @@ static ag_suspicion write_finding(ag_thread *thread, ag_finding_key key, const c
 
 ag_suspicion ag_find(ag_call *call, enum ag_misuse misuse, uint32_t site, ag_ending earlier) {
     call->has_finding = true;
-    ag_finding_key key = {misuse, (uint32_t)(call->scope >> 32), call->function, call->stack,
-                          site,   earlier.function,              earlier.stack,  0};
+    ag_finding_key key = {misuse,         (uint32_t)(call->scope >> 32),
+                          call->function, call->stack,
+                          site,           earlier.function,
+                          earlier.stack,  0};
     return write_finding(call->thread, key, NULL);
 }
 

@@ -5,8 +5,8 @@
 #include "base.h"
 #include "interpose.h"
 
-static const ElfW(Phdr) * find_segment(const struct dl_phdr_info *info, ElfW(Word) type,
-                                       const void *address) {
+static const ElfW(Phdr) *
+    find_segment(const struct dl_phdr_info *info, ElfW(Word) type, const void *address) {
     for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum;
          segment++) {
         uintptr_t offset = (uintptr_t)address - info->dlpi_addr - segment->p_vaddr;
@@ -112,8 +112,9 @@ static int protection_of(const ag_module *module, const void *word, uintptr_t pa
     const ElfW(Phdr) *sealed = find_segment(info, PT_GNU_RELRO, word);
     const ElfW(Phdr) *segment = find_segment(info, PT_LOAD, word);
     /* The loader seals whole pages only. */
-    if (!segment || (sealed && (uintptr_t)word < ((info->dlpi_addr + sealed->p_vaddr +
-                                                   sealed->p_memsz) & page_mask)))
+    if (!segment ||
+        (sealed &&
+         (uintptr_t)word < ((info->dlpi_addr + sealed->p_vaddr + sealed->p_memsz) & page_mask)))
         return PROT_READ;
     return PROT_READ | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
            (segment->p_flags & PF_X ? PROT_EXEC : 0);

@@ -86,7 +86,8 @@ void ag_hide_frames(const char *folder) {
     }
 }
 
-/* ---- The exit gate: finalizing frees the state of daemon threads, which may be reading it. ---- */
+/* ---- The exit gate: finalizing frees the state of daemon threads, which may be reading it. ----
+ */
 
 static int readers;
 static bool closing, has_exit_gate;

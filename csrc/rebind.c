@@ -72,8 +72,8 @@ static void rebind_data(const rebinding *job, const struct dl_phdr_info *info) {
         if (segment->p_type != PT_LOAD || !(segment->p_flags & PF_W))
             continue;
         uintptr_t at = (info->dlpi_addr + segment->p_vaddr) & -sizeof(uintptr_t);
-        uintptr_t end = at + (segment->p_memsz < MOST_DATA_BYTES ? segment->p_memsz
-                                                                 : MOST_DATA_BYTES);
+        uintptr_t end =
+            at + (segment->p_memsz < MOST_DATA_BYTES ? segment->p_memsz : MOST_DATA_BYTES);
         for (uintptr_t next; at < end; at = next) {
             next = (at / CHUNK_BYTES + 1) * CHUNK_BYTES;
             rebind_chunk(job, at, (next < end ? next : end) - at);

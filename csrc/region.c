@@ -77,9 +77,9 @@ bool ag_region_grow(ag_region *region, size_t size) {
         size = region->reserved;
 
     region->in_file = region->in_file && grow_file(region, size);
-    if (!region->in_file && mmap(region->base + region->size, size - region->size,
-                                 PROT_READ | PROT_WRITE,
-                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+    if (!region->in_file &&
+        mmap(region->base + region->size, size - region->size, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
         return false;
     region->size = size;
     return true;

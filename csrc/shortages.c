@@ -29,7 +29,8 @@ static uint32_t kinds_behind(int code, ag_kind requested) {
 static void insert_holder(ag_holder holders[AG_MAX_HOLDERS], ag_holder holder) {
     for (int at = 0; at < AG_MAX_HOLDERS; at++) {
         ag_holder here = holders[at];
-        if (holder.bytes > here.bytes || (holder.bytes == here.bytes && holder.count > here.count)) {
+        if (holder.bytes > here.bytes ||
+            (holder.bytes == here.bytes && holder.count > here.count)) {
             holders[at] = holder;
             holder = here;
         }

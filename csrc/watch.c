@@ -6,8 +6,8 @@ void ag_show_call(const ag_call *call) {
     ag_thread_record *record = call->thread->record;
     record->function = call->function;
     record->stack = call->stack;
-    record->stream = call->row->kind == KIND_STREAM ? call->args[call->row->handle]
-                                                    : ag_stream_of(call);
+    record->stream =
+        call->row->kind == KIND_STREAM ? call->args[call->row->handle] : ag_stream_of(call);
     if (call->row->action == AG_ORDER && call->row->op == AG_OP_CONTEXT_DONE)
         record->stream = call->thread->context;
     record->event = call->args[call->row->event];
@@ -19,7 +19,8 @@ void ag_show_call(const ag_call *call) {
 static inline uint64_t named_handle(const ag_call *call) {
     const ag_row *row = call->row;
     if (row->handle)
-        return row->kind == KIND_MODEL ? (uint32_t)call->args[row->handle] : call->args[row->handle];
+        return row->kind == KIND_MODEL ? (uint32_t)call->args[row->handle]
+                                       : call->args[row->handle];
     const char *key = (const char *)call->args[row->key];
     return key ? hash_bytes(key, strlen(key)) : ag_stream_of(call);
 }

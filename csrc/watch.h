@@ -49,7 +49,8 @@ ag_word ag_watch_locked(ag_call *call, ag_address target);
 /* Tell readers that the thread is in this call. */
 void ag_show_call(const ag_call *call);
 /* Enter a handle at the call's site, in the thread's context. Needs the lock. */
-ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes, unsigned flags);
+ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
+                 unsigned flags);
 
 /* ---- misuse.c: all but the simulator's two need the lock ---- */
 
@@ -86,7 +87,8 @@ void ag_note_op(const ag_call *call, enum ag_op op, uint64_t stream, uint64_t ev
 void ag_learn_context(ag_thread *thread);
 /* Whether the thread's context has not been seen to end. Needs the lock. */
 bool ag_has_context(ag_thread *thread);
-/* Count references to devices, and doom what a reset or a context's end will take. Needs the lock. */
+/* Count references to devices, and doom what a reset or a context's end will take. Needs the lock.
+ */
 void ag_devices_before(ag_call *call);
 /* Reclaim what was doomed, or undo all that. Needs the lock. */
 void ag_devices_after(ag_call *call, bool succeeded);
@@ -95,5 +97,6 @@ void ag_sample_device(ag_thread *thread);
 
 /* ---- scopes.c ---- */
 
-/* Count a call against the injected fault; return the code to fail it with, or 0. Needs the lock. */
+/* Count a call against the injected fault; return the code to fail it with, or 0. Needs the lock.
+ */
 int ag_fault_due(ag_fault *fault, ag_function function);

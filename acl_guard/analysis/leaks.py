@@ -97,6 +97,8 @@ def _notes(snapshot: Snapshot) -> list[str]:
     # torch_npu sets the device once a thread and resets it once.
     has_framework = any(group.site.held == "torch_npu" for group in snapshot.groups)
     if snapshot.process.state == "exited" and not has_framework:
-        notes += [f"device {d.index} was set and never reset" for d in snapshot.devices if d.set_count]
+        notes += [
+            f"device {d.index} was set and never reset" for d in snapshot.devices if d.set_count
+        ]
         notes += ["ACL was initialised and never finalized"] if snapshot.init_count else []
     return notes

@@ -159,7 +159,9 @@ def _stall_watcher(job: Job, seconds: float) -> Callable[[], None]:
         now = time.time()
         stuck = {c.started for s in live for c in s.calls if c.in_flight}
         silent = {max(c.started for c in s.calls) for s in live}
-        began = min((started for started in stuck | silent if now - started >= seconds), default=None)
+        began = min(
+            (started for started in stuck | silent if now - started >= seconds), default=None
+        )
         if began is not None and began != reported:
             from acl_guard import doctor
             from acl_guard.doctor.live import diagnose

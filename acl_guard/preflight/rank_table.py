@@ -17,7 +17,14 @@ from acl_guard.preflight.cluster import (
     read,
     why_unreadable,
 )
-from acl_guard.preflight.documents import Files, MalformedError, UnfinishedError, field, name_of, show
+from acl_guard.preflight.documents import (
+    Files,
+    MalformedError,
+    UnfinishedError,
+    field,
+    name_of,
+    show,
+)
 from acl_guard.preflight.results import Check, Observation, counted, some, weigh
 from acl_guard.preflight.rows import InvalidTableError
 from acl_guard.preflight.schemas import Table

@@ -67,7 +67,9 @@ class Resume:
             return
         cluster.add(found)
         if found.is_empty():
-            yield Check("cluster", "unknown", f"{name_of(path)} holds nothing about Ascend jobs", _FORMS)
+            yield Check(
+                "cluster", "unknown", f"{name_of(path)} holds nothing about Ascend jobs", _FORMS
+            )
 
     def _check_table(self, table: Path, cluster: Cluster, job: Job) -> Iterator[Check]:
         addresses = {}
