@@ -102,7 +102,7 @@ typedef struct {
     X(MEMORY_POOL, "memory_pool")                                                                  \
     X(IPC_MEMORY, "ipc_memory")                                                                    \
     X(NOTIFY, "notify")                                                                            \
-    X(COUNT_NOTIFY, "count_notify")                                                                \
+    X(COUNTING_NOTIFY, "counting_notify")                                                          \
     X(SUBSCRIPTION, "subscription")                                                                \
     X(GRAPH, "graph")                                                                              \
     X(BINARY, "binary")                                                                            \

@@ -153,7 +153,8 @@ static aclError reset_device(int32_t device, bool force) {
     if (state->set_count) /* Perhaps by another thread, during the wait. */
         return OK;
     object_close(&state->primary);
-    if (current.by_set_device) /* Even if it set another device. */
+    /* A thread that aclrtSetDevice bound is unbound even if it was to another device. */
+    if (current.by_set_device || current.context == &state->primary)
         forget_context();
     return OK;
 }

@@ -117,7 +117,7 @@ static aclError register_host(void *pointer, uint64_t size, void **device_pointe
         return fail(RT_PARAM_INVALID, "%p is not 4 KiB-aligned, or is already registered", pointer);
     Block *block = block_new(size);
     block->start = *device_pointer = pointer;
-    object_open(&block->object, REGISTERED_MEMORY, (uintptr_t)pointer, device);
+    object_open(&block->object, REGISTERED_MEMORY, (uintptr_t)pointer, NO_DEVICE);
     return OK;
 }
 

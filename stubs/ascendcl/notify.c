@@ -64,9 +64,9 @@ API aclError aclrtWaitAndResetNotify(aclrtNotify notify, aclrtStream stream, uin
 }
 
 API aclError aclrtCntNotifyCreate(aclrtCntNotify *cntNotify, uint64_t flag) {
-    return CALL(create_notify(COUNT_NOTIFY, cntNotify));
+    return CALL(create_notify(COUNTING_NOTIFY, cntNotify));
 }
 
 API aclError aclrtCntNotifyDestroy(aclrtCntNotify cntNotify) {
-    return CALL(destroy_notify(COUNT_NOTIFY, cntNotify));
+    return CALL(destroy_notify(COUNTING_NOTIFY, cntNotify));
 }

@@ -1,4 +1,4 @@
-"""Turns a C function into one that behaves as pyACL's do: integers in, `ret` last on the way out."""
+"""Makes a C function behave as those of pyACL do: integers in, and `ret` last on the way out."""
 
 import ctypes
 import functools
