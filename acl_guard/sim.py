@@ -12,7 +12,7 @@ import os
 import sysconfig
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, SupportsIndex
 
 from acl_guard.errors import InputError, InputTypeError
@@ -49,9 +49,10 @@ class Usage:
     event_ids: int
     peak_event_ids: int
     calls: Counter[str]
+    kinds: tuple[str, ...] = field(default=(), repr=False)
 
     def __getattr__(self, kind: str) -> int:
-        if kind != "live" and kind in self.live:
+        if kind in self.kinds:
             return self.live[kind]
         raise AttributeError(f"{kind!r} is neither a field of Usage nor a kind of handle")
 
@@ -85,7 +86,8 @@ def usage() -> Usage:
     """Count what this process holds now."""
     found = _read_json(_library().aclsimUsage())
     del found["violations"]
-    return Usage(**found | {name: Counter(found[name]) for name in ("live", "reclaimed", "calls")})
+    counts = {name: +Counter(found[name]) for name in ("live", "reclaimed", "calls")}
+    return Usage(**found | counts, kinds=tuple(found["live"]))
 
 
 def reset_counts() -> None:

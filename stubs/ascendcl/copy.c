@@ -93,10 +93,13 @@ static uint64_t lawful_writes(const Transfer *transfer) {
     return sim.host_calls + (block ? block->writes : sim.pageable_writes);
 }
 
+static bool is_on_host(const Block *block) {
+    return !block || block->object.kind == HOST_MEMORY || block->object.kind == REGISTERED_MEMORY;
+}
+
 /* Behind a wait whose record has yet to be queued, the host may still fill the source. */
 static void watch_source(Transfer *transfer) {
-    Kind kind = transfer->source_block ? transfer->source_block->object.kind : HOST_MEMORY;
-    bool on_host = transfer->source && (kind == HOST_MEMORY || kind == REGISTERED_MEMORY);
+    bool on_host = transfer->source && is_on_host(transfer->source_block);
     transfer->watches_source = on_host && !sim.open_gates && !sim.hosting_threads;
     if (transfer->watches_source) {
         transfer->digest = digest(transfer->source, transfer->count);
@@ -192,6 +195,8 @@ static bool is_pageable(const Transfer *transfer) {
 aclError queue_transfer(Stream *stream, Transfer transfer) {
     TRY(make_room(stream));
     TRY(locate_ends(&transfer));
+    if (transfer.source && is_on_host(transfer.source_block) && is_on_host(transfer.target_block))
+        return fail(RT_FEATURE_NOT_SUPPORT, "a copy from host to host cannot be asynchronous");
     bool blocks = is_pageable(&transfer) && !old_cann();
     if (!blocks)
         watch_source(&transfer);

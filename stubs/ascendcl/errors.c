@@ -52,11 +52,14 @@ void explain(const char *format, ...) {
     va_end(arguments);
 }
 
-static void format_time(char stamp[static 40]) {
+static void format_time(char stamp[static 48]) {
     struct timespec time;
     struct tm local;
     clock_gettime(CLOCK_REALTIME, &time);
-    size_t length = strftime(stamp, 24, "%Y-%m-%d-%H:%M:%S", localtime_r(&time.tv_sec, &local));
+    local_time(time.tv_sec, &local);
+    int length =
+        snprintf(stamp, 28, "%04hu-%02hhu-%02hhu-%02hhu:%02hhu:%02hhu", local.tm_year + 1900,
+                 local.tm_mon + 1, local.tm_mday, local.tm_hour, local.tm_min, local.tm_sec);
     unsigned micros = (unsigned)(time.tv_nsec / 1000);
     snprintf(stamp + length, 16, ".%03u.%03u", micros / 1000, micros % 1000);
 }
@@ -121,7 +124,7 @@ void publish_error(const char *function, aclError code) {
     while (wording->code && wording->code != code)
         wording++;
     const char *inner_name = strncmp(function, "aclrt", 5) == 0 ? function + 3 : function;
-    char stamp[40];
+    char stamp[48];
     format_time(stamp);
     snprintf(error.text, sizeof error.text,
              "[PID: %d] %s %s: %s.\nTraceBack (most recent call last):\n"

@@ -14,6 +14,7 @@
 Simulator sim;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t calendar = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool inherited; /* This process was forked from one that had used the runtime. */
@@ -45,8 +46,24 @@ static void start_afresh_in_child(void) {
     memset(&sim, 0, sizeof sim);
 }
 
+static void lock_calendar(void) {
+    pthread_mutex_lock(&calendar);
+}
+
+static void unlock_calendar(void) {
+    pthread_mutex_unlock(&calendar);
+}
+
+/* localtime_r has a lock inside, which a child would find taken for ever if forked meanwhile. */
+void local_time(time_t time, struct tm *local) {
+    lock_calendar();
+    localtime_r(&time, local);
+    unlock_calendar();
+}
+
 static void set_up_process(void) {
     make_condition();
+    pthread_atfork(lock_calendar, unlock_calendar, unlock_calendar);
     pthread_atfork(NULL, NULL, start_afresh_in_child);
 }
 

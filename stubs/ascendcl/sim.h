@@ -113,6 +113,7 @@ void unlock(void) SHARED(unlock);
 const char *current_function(void) SHARED(current_function);
 void hold_for_call(Object *object);
 double now(void);
+void local_time(time_t time, struct tm *local);
 double deadline_after(int32_t milliseconds);
 void announce_change(void);
 bool await_change(double deadline);

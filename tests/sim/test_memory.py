@@ -70,7 +70,7 @@ def test_closing_a_device_reclaims_all_but_pinned_memory(rt):
     rt.ResetDevice(0)
     after = sim.usage()
     assert after.live - before == {"host_memory": 1}
-    assert +after.reclaimed == {"device_memory": 1, "stream": 1, "event": 1}
+    assert after.reclaimed == {"device_memory": 1, "stream": 1, "event": 1}
     assert (after.devices, after.device_bytes, after.stream_ids, after.event_ids) == (0, 0, 0, 0)
     assert ctypes.string_at(pinned, 1) == b"\x03"
     assert rt.Free(device) == 107000
@@ -81,7 +81,7 @@ def test_destroying_a_context_reclaims_only_its_streams(rt):
     context = rt.get("CreateContext", 0)
     rt.device(), rt.streams(1), rt.get("CreateEvent")
     rt.DestroyContext(context)
-    assert +sim.usage().reclaimed == {"stream": 1}
+    assert sim.usage().reclaimed == {"stream": 1}
 
 
 def test_a_copy_of_pageable_memory_is_done_when_it_returns(rt):
@@ -89,6 +89,13 @@ def test_a_copy_of_pageable_memory_is_done_when_it_returns(rt):
     rt.fill(device, 5, 0)
     rt.copy(result, device, 0)
     assert result.raw == b"\x05" * 64
+
+
+def test_a_copy_from_host_to_host_cannot_be_queued(rt):
+    target, source = rt.host(), rt.host(byte=2)
+    assert rt.MemcpyAsync(target, 64, source, 64, 0, 0) == 207000
+    assert rt.Memcpy(target, 64, source, 64, 0) == 0
+    assert rt.byte(target) == 2
 
 
 def test_physical_memory_keeps_its_bytes_and_its_cost_until_freed_and_unmapped(rt):

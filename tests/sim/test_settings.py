@@ -109,7 +109,11 @@ def test_the_report_counts_successful_calls_and_what_is_left(run, tmp_path):
     pid = run(source, ACL_GUARD_SIM=f"report={tmp_path}/%p.json")
     report = json.loads((tmp_path / f"{pid}.json").read_text())
     assert report["calls"] == {"aclrtSetDevice": 1, "aclrtMalloc": 1}
-    assert (report["handles"], report["live"]["device_memory"], report["device_bytes"]) == (1, 1, 64)
+    assert (report["handles"], report["live"]["device_memory"], report["device_bytes"]) == (
+        1,
+        1,
+        64,
+    )
     assert [found["code"] for found in report["violations"]] == ["stale-handle"]
 
 
