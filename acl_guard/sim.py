@@ -86,8 +86,10 @@ def usage() -> Usage:
     """Count what this process holds now."""
     found = _read_json(_library().aclsimUsage())
     del found["violations"]
-    counts = {name: +Counter(found[name]) for name in ("live", "reclaimed", "calls")}
-    return Usage(**found | counts, kinds=tuple(found["live"]))
+    found["kinds"] = tuple(found["live"])
+    for name in ("live", "reclaimed", "calls"):
+        found[name] = +Counter(found[name])
+    return Usage(**found)
 
 
 def reset_counts() -> None:
@@ -161,6 +163,7 @@ def _library() -> ctypes.CDLL:
     pointer, text = ctypes.c_void_p, ctypes.c_char_p
     signatures: dict[str, tuple[Any, list[Any]]] = {
         "aclsimConfigure": (text, [ctypes.c_size_t, pointer, pointer]),
+        "aclsimSettingsError": (text, []),
         "aclsimSettings": (pointer, []),
         "aclsimUsage": (pointer, []),
         "aclsimFreeText": (None, [pointer]),
@@ -170,4 +173,6 @@ def _library() -> ctypes.CDLL:
     for name, (result, arguments) in signatures.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
+    if problem := library.aclsimSettingsError():
+        raise InputError(os.fsdecode(problem))
     return library
