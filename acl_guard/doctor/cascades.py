@@ -49,7 +49,7 @@ class Cascade:
     @property
     def reach(self) -> float:
         """How much earlier another process's failure could have led to this."""
-        if self.role == "cause":
+        if self.role in ("cause", "fallout"):
             return 2 * CASCADE_SECONDS
         limits = (int(n) for line in self.root.evidence for n in _STATED_LIMIT.findall(line.text))
         return max(COLLECTIVE_SECONDS, max(limits, default=0) + 2 * CASCADE_SECONDS)

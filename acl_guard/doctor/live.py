@@ -8,7 +8,7 @@ from dataclasses import replace
 from acl_guard.doctor import blocked, failures
 from acl_guard.doctor.model import Diagnosis, Evidence, Finding, Subject
 from acl_guard.doctor.ordering import Ordering
-from acl_guard.ledger.model import Call
+from acl_guard.ledger.model import Call, Process
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.units import format_duration
 
@@ -17,6 +17,8 @@ STALLED_AFTER = 1.0
 
 # A callback thread spends its life in these.
 _IDLE_LOOPS = ("aclrtProcessReport", "aclrtProcessHostFunc")
+_POLLS = ("Query", "WithTimeout")
+_LAUNCH_SECONDS = 300
 _SHOWN_THREADS = 4
 _SHOWN_RANKS = 3
 _SEE_THE_SCRIPT = "See where the script is, with `py-spy dump --pid PID` or faulthandler."
@@ -25,7 +27,7 @@ _SEE_THE_SCRIPT = "See where the script is, with `py-spy dump --pid PID` or faul
 def diagnose(snapshots: Iterable[Snapshot], stalled_after: float = STALLED_AFTER) -> Diagnosis:
     """Why these processes hang or died. The cause is `none` while all are making progress."""
     every = list(snapshots)
-    job = _latest_attempt(every)
+    job = _latest_run(every)
     notes = [f"pid {s.process.pid}: {gap}" for s in job for gap in s.coverage.gaps.values()]
     if len(job) < len(every):
         notes.append(f"{len(every) - len(job):,} process(es) of earlier runs are left out.")
@@ -47,23 +49,28 @@ def diagnose(snapshots: Iterable[Snapshot], stalled_after: float = STALLED_AFTER
     return Diagnosis(replace(first, affected=affected), tuple(further.values()), tuple(notes))
 
 
-def _latest_attempt(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
-    """Leave out each process that had ended before another took its rank, and its attempt too."""
-    starts: dict[object, float] = {}
-    for process in (snapshot.process for snapshot in snapshots):
-        seat = (process.host, process.program) if process.rank is None else process.rank
-        starts[seat] = max(starts.get(seat, 0), process.started)
-    attempt = max((snapshot.process.attempt for snapshot in snapshots), default=0)
-    newest = max(snapshots, key=lambda snapshot: snapshot.process.started, default=None)
+def _latest_run(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
+    """Leave out earlier attempts, and each process that had ended before its successor began."""
+    if not snapshots:
+        return []
 
-    def is_current(snapshot: Snapshot) -> bool:
-        process = snapshot.process
-        seat = (process.host, process.program) if process.rank is None else process.rank
-        ended = snapshot.time if process.state == "live" else _last_active(snapshot)
-        superseded = newest is not None and newest.process.attempt == attempt > process.attempt
-        return not superseded and max(ended, process.started) >= starts[seat]
+    def seat(process: Process) -> object:
+        return (process.host, process.program) if process.rank is None else process.rank
 
-    return [snapshot for snapshot in snapshots if is_current(snapshot)]
+    def ended(snapshot: Snapshot) -> float:
+        is_live = snapshot.process.state == "live"
+        return max(snapshot.time if is_live else _last_active(snapshot), snapshot.process.started)
+
+    processes = sorted((snapshot.process for snapshot in snapshots), key=lambda p: p.started)
+    newest = processes[-1]
+    taken = {seat(process): process.started for process in processes}
+    launch = min(s.process.started for s in snapshots if ended(s) >= newest.started)
+    return [
+        snapshot
+        for snapshot in snapshots
+        if ended(snapshot) >= max(taken[seat(snapshot.process)], launch - _LAUNCH_SECONDS)
+        and (snapshot.process.attempt >= newest.attempt or snapshot.process.state == "live")
+    ]
 
 
 def _calls(snapshot: Snapshot) -> list[Call]:
@@ -81,7 +88,15 @@ def _stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
         return None
     stuck = [c for c in calls if c.in_flight and snapshot.time - c.started >= stalled_after]
     if stuck:
-        return _blocked(snapshot, stuck)
+        return _stuck_for_good(snapshot, stuck) or _blocked(snapshot, stuck)
+    # A loop that polls never stops calling, so only what it polls can give it away.
+    polls = [
+        call
+        for call in calls
+        if snapshot.time - call.started < stalled_after and any(w in call.function for w in _POLLS)
+    ]
+    if polls and (finding := _stuck_for_good(snapshot, polls)):
+        return replace(finding, certainty="likely")
     if snapshot.process.state == "live" and snapshot.time - calls[-1].started >= stalled_after:
         idle = format_duration(snapshot.time - calls[-1].started)
         return Finding(
@@ -96,8 +111,8 @@ def _stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
     return None
 
 
-def _blocked(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding:
-    ordering = Ordering(snapshot.stream_ops, complete=snapshot.stream_ops_complete)
+def _stuck_for_good(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding | None:
+    ordering = Ordering(snapshot)
     threads = [_describe(call, snapshot) for call in stuck[:_SHOWN_THREADS]]
     for call in stuck:
         if finding := blocked.stuck_for_good(call, ordering):
@@ -107,6 +122,11 @@ def _blocked(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding:
             ):  # The record may be among the calls that were missed.
                 finding = replace(finding, certainty="likely")
             return replace(finding, evidence=tuple(evidence), time=call.started)
+    return None
+
+
+def _blocked(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding:
+    threads = [_describe(call, snapshot) for call in stuck[:_SHOWN_THREADS]]
     call = stuck[0]
     state = "has not returned" if snapshot.process.state == "live" else "never returned"
     return Finding(
@@ -114,7 +134,7 @@ def _blocked(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding:
         "likely",
         f"{call.function} {state}, and no missing record or cycle of waits explains it. Likely"
         " reasons are a long or hung kernel, or a collective that another rank has not reached.",
-        tuple(dict.fromkeys([*threads, *blocked.waits_ahead(call, ordering)])),
+        tuple(dict.fromkeys([*threads, *blocked.waits_ahead(call, Ordering(snapshot))])),
         "Give the doctor the other ranks too, and the logs (~/ascend/log and ~/ascend/atrace)."
         " `npu-smi info` shows whether the device is still computing.",
         time=call.started,
@@ -176,7 +196,7 @@ def _healthy(job: Sequence[Snapshot]) -> Finding:
 
 
 def _describe(call: Call, snapshot: Snapshot) -> Evidence:
-    thread = f"thread {call.thread_name or call.thread_id}"
+    thread = f"thread {call.thread_id}" + (f" ({call.thread_name})" if call.thread_name else "")
     span = format_duration(max(snapshot.time - call.started, 0))
     if snapshot.process.state != "live":
         doing = "ended inside" if call.in_flight else "last called"

@@ -7,11 +7,11 @@ query has since proved done. A vector clock on each step says which steps must r
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from acl_guard.analysis.waits import Queues, Task
 from acl_guard.ledger.model import StreamOp
+from acl_guard.ledger.snapshot import Snapshot
 
 Clock = dict[int, int]
 """For each stream, how many of its steps are sure to have run."""
@@ -46,11 +46,12 @@ class _Event:
 class Ordering:
     """What one process has queued on its streams."""
 
-    def __init__(self, ops: Iterable[StreamOp], *, complete: bool) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
+        complete = snapshot.stream_ops_complete
         self.steps: dict[int, list[Step]] = defaultdict(list)
         self._done: Clock = {}
         self._events: dict[int, _Event] = defaultdict(lambda: _Event(is_whole=complete))
-        for op in ops:
+        for op in snapshot.stream_ops:
             if op.op in ("record", "wait", "reset"):
                 self._queue(op)
             elif op.op == "created":

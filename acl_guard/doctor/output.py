@@ -49,13 +49,14 @@ def _fields(finding: Finding) -> dict[str, Any]:
 def _finding_lines(title: str, finding: Finding) -> Iterator[str]:
     yield f"{title}: {finding.cause}{_QUALIFIERS[finding.certainty]}"
     yield from _wrap(finding.summary)
-    if finding.process != Subject():
+    is_named = finding.process != Subject()
+    if is_named:
         yield f"{'First to stop' if finding.affected else 'Process'}: {finding.process}"
     if finding.affected:
         names = [str(process) for process in finding.affected[:_NAMED_PROCESSES]]
         if more := len(finding.affected) - len(names):
             names.append(f"and {more:,} more")
-        yield from _wrap(f"Also stopped: {'; '.join(names)}")
+        yield from _wrap(f"{'Also stopped' if is_named else 'Waiting'}: {'; '.join(names)}")
     if finding.evidence:
         yield "Evidence:"
     for item in finding.evidence:

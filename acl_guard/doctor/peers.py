@@ -31,7 +31,7 @@ def with_culprit(
         or _by_links(finding, waiters, run)
         or _by_silence(finding, silent)
     )
-    victims = tuple(process.subject for process in waiters)
+    victims = tuple(process.subject for process in waiters if process.subject != Subject())
     if better is None:
         return replace(finding, process=Subject(), affected=victims)
     return replace(better, affected=tuple(v for v in victims if v != better.process))
@@ -86,6 +86,7 @@ def _by_mismatch(finding: Finding, waiters: Sequence[ProcessLog]) -> Finding | N
                 evidence=tuple(lines[:_QUOTED_LINES]),
                 advice="Make every rank call the same collectives in the same order. Look for a"
                 " branch on the rank, or on data that differs between ranks.",
+                process=Subject(),
             )
     return None
 

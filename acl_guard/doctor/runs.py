@@ -41,8 +41,10 @@ def latest_run(cascades: Cascades) -> list[ProcessLog]:
             continue
         run.append(process)
         since = min(since, _alive_since(process, cascades[process]))
-        if process.started and process.device is not None:
-            taken_over.setdefault(seat, process.started)
+        waited = any(cascade.role in ("timeout", "symptom") for cascade in cascades[process])
+        # In containers every rank may be "device 0", so a victim's error log proves no takeover.
+        if process.device is not None and (process.started or not waited):
+            taken_over.setdefault(seat, process.started or process.first - _START_UP_SECONDS)
         replaced |= {_predecessor(cascade, cascades) for cascade in cascades[process][:1]}
     return run
 

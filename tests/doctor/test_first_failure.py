@@ -91,6 +91,11 @@ def test_an_earlier_run_is_left_out(diagnose):
     assert "job.log:1" in report["notes"][0]
 
 
+@pytest.mark.parametrize("text", [NO_CONTEXT, "bad shape, device_id=0"])
+def test_a_retry_minutes_later_is_a_run_of_its_own(diagnose, text):
+    assert diagnose([error(KERNEL, 0, pid=7), error(text, 600, pid=8)])["process"]["pid"] == 8
+
+
 def test_a_clean_run_after_a_failed_one_is_clean(diagnose):
     report = diagnose([*started(0, pid=7), error(KERNEL, 50, pid=7), *started(55, pid=8)])
     assert (report["cause"], len(report["notes"])) == ("none", 1)

@@ -109,11 +109,17 @@ def test_only_what_the_call_waits_for_is_blamed(waiting, ops, cause):
     assert diagnose([snapshot(waiting, ops=ops)]).cause == cause
 
 
+@pytest.mark.parametrize(("ops", "cause"), [("wait a x", HANG), ("record b x; wait a x", "none")])
+def test_a_loop_that_polls_a_stranded_stream_is_not_progress(ops, cause):
+    polling = call("aclrtStreamQuery", ago=0, in_flight=False, stream=0xA)
+    assert diagnose([snapshot(polling, ops=ops)]).cause == cause
+
+
 def test_with_no_thread_in_acl_the_script_is_at_fault():
     callbacks = call("aclrtProcessReport", ago=500, thread=2)
     text = render(diagnose([snapshot(call("aclrtMalloc", in_flight=False), callbacks)]))
     assert "the script is at fault" in text
-    assert "train.py:99\n    step(): thread t1 last called aclrtMalloc, 30.0 s ago" in text
+    assert "train.py:99\n    step(): thread 1 (t1) last called aclrtMalloc, 30.0 s ago" in text
 
 
 @pytest.mark.parametrize("in_flight", [True, False])
