@@ -8,6 +8,7 @@ from acl_guard.analysis.waits import Queues
 from acl_guard.doctor.model import Certainty, Evidence, Finding
 from acl_guard.doctor.ordering import Ordering, Step
 from acl_guard.ledger.model import Call, Stack
+from acl_guard.report.text import format_frame, site_index, source_line
 
 _WAITS_FOR_ALL = ("SynchronizeDevice", "ResetDevice", "DestroyContext", "WithDevSync", "Finalize")
 _SHOWN_WAITS = 3
@@ -15,20 +16,22 @@ _SHOWN_WAITS = 3
 
 def at(stack: Stack, text: str) -> Evidence:
     """A fact about the program's own line in `stack`, rather than a library's."""
-    python = [frame for frame in stack if not frame.library]
-    own = [frame for frame in python if "-packages/" not in frame.file]
-    for frame in own or python or stack:
-        return Evidence(f"{frame.function}(): {text}", frame.file or frame.library, frame.line)
-    return Evidence(text)
+    if not stack:
+        return Evidence(text)
+    frame = stack[site_index(stack)]
+    if not frame.line:
+        return Evidence(f"{text}, from {format_frame(frame)}")
+    code = source_line(frame)
+    return Evidence(f"{text}: {code}" if code else text, frame.file, frame.line)
 
 
 def stuck_for_good(call: Call, ordering: Ordering) -> Finding | None:
     """The cycle or the stranded wait that `call` is behind, if there is one."""
-    for resets_win in (False, True):
-        queues = ordering.queues(resets_win=resets_win).settled()
+    for at_worst in (False, True):
+        queues = ordering.queues(at_worst=at_worst).settled()
         for stream, last in _targets(call, ordering):
             if stream in queues.pending and queues.head(stream).origin.is_within(last.clock):
-                return _explain(queues, ordering, stream, "likely" if resets_win else "known")
+                return _explain(queues, ordering, stream, "likely" if at_worst else "known")
     return None
 
 
@@ -79,7 +82,7 @@ def _explain(
     summary = f"Stream {wait.op.stream:#x} waits for event {wait.op.event:#x}, which"
     if reset := ordering.culprit_reset(wait):
         evidence += [_quote(step) for step in (wait.record, reset) if step]
-        if certainty == "known":
+        if certainty == "known" or not wait.record:
             summary += " was reset before that wait and not recorded again."
         else:
             summary += " has a reset that can run between its record and that wait, and erase it."

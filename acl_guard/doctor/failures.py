@@ -8,8 +8,9 @@ from dataclasses import replace
 from acl_guard.doctor.blocked import at
 from acl_guard.doctor.model import RECLAIM_SECONDS, Evidence, Finding
 from acl_guard.doctor.runs import RESTART_ADVICE
-from acl_guard.ledger.model import Group, Shortage
+from acl_guard.ledger.model import Call, Group, Shortage
 from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.report.text import format_amount
 from acl_guard.units import format_duration, format_size
 
 _SHORTAGES = {
@@ -24,17 +25,18 @@ _MISUSES = {
     "wrong-context": ("wrong-context", "Make the context that created the stream current first."),
     "call-after-fork": ("fork-after-init", "Start workers with the spawn or forkserver method."),
 }
+_CLEANUP = ("Free", "Destroy", "ResetDevice", "Finalize", "Unload", "Unmap")
 _WIND_DOWN_SECONDS = 10
 _SHOWN_HOLDERS = 3
 
 
-def explain(snapshot: Snapshot, others: Sequence[Snapshot]) -> Finding | None:
+def explain(snapshot: Snapshot, others: Sequence[Snapshot], *, has_stopped: bool) -> Finding | None:
     """The failure that the process did not get past, if there is one."""
     last = max(snapshot.calls, key=lambda call: call.started, default=None)
     time = last.started if last else snapshot.time
-    for shortage in sorted(snapshot.shortages, key=lambda shortage: shortage.time)[-1:]:
-        # A program that went on making calls got over it.
-        if time - shortage.time <= _WIND_DOWN_SECONDS:
+    shortages = snapshot.shortages if has_stopped else ()
+    for shortage in sorted(shortages, key=lambda shortage: shortage.time)[-1:]:
+        if last is None or not _got_past(shortage, last):
             return _with_restart(_shortage(shortage), snapshot, others)
     for misuse in snapshot.findings:
         if misuse.code in _MISUSES:
@@ -58,6 +60,14 @@ def explain(snapshot: Snapshot, others: Sequence[Snapshot]) -> Finding | None:
     )
 
 
+def _got_past(shortage: Shortage, last: Call) -> bool:
+    """Whether the program went on to more than cleaning up."""
+    if last.started <= shortage.time:
+        return False
+    is_cleanup = any(word in last.function for word in _CLEANUP)
+    return not is_cleanup or last.started - shortage.time > _WIND_DOWN_SECONDS
+
+
 def _shortage(shortage: Shortage) -> Finding:
     request = shortage.request
     kind = _BY_CODE.get(shortage.code, request.kind)
@@ -71,7 +81,7 @@ def _shortage(shortage: Shortage) -> Finding:
     return Finding(
         cause,
         "likely",
-        f"{summary}, and the process got no further.",
+        f"{summary}, just before the process stopped calling ACL.",
         (at(request.stack, summary), *holders),
         "Release what the largest holder no longer needs. If this process holds little, look for"
         " other holders with `acl-guard top` or `npu-smi info`.",
@@ -80,8 +90,7 @@ def _shortage(shortage: Shortage) -> Finding:
 
 
 def _holding(group: Group) -> str:
-    size = f", {format_size(group.bytes)}" if group.bytes else ""
-    return f"held {group.count:,} of {group.kind}{size} at that moment"
+    return f"held {format_amount(group.kind, group.count, group.bytes)} at that moment"
 
 
 def _with_restart(finding: Finding, snapshot: Snapshot, others: Sequence[Snapshot]) -> Finding:

@@ -15,9 +15,8 @@ from acl_guard.units import format_duration
 STALLED_AFTER = 1.0
 """The default for how many seconds without progress make a stall."""
 
-# A callback thread spends its life in these.
-_IDLE_LOOPS = ("aclrtProcessReport", "aclrtProcessHostFunc")
 _POLLS = ("Query", "WithTimeout")
+_MISUSES_THAT_HANG = ("wait-without-record", "early-event-reuse")
 _LAUNCH_SECONDS = 300
 _SHOWN_THREADS = 4
 _SHOWN_RANKS = 3
@@ -34,7 +33,10 @@ def diagnose(snapshots: Iterable[Snapshot], stalled_after: float = STALLED_AFTER
     hosts = {snapshot.process.host for snapshot in job}
     stopped = []
     for snapshot in job:
-        finding = _stall(snapshot, stalled_after) or failures.explain(snapshot, every)
+        finding = _stall(snapshot, stalled_after)
+        if finding is None or finding.cause == "other":
+            has_stopped = finding is not None or snapshot.process.state != "live"
+            finding = failures.explain(snapshot, every, has_stopped=has_stopped) or finding
         subject = _subject(snapshot, with_host=len(hosts) > 1)
         stopped.append((snapshot, finding and replace(finding, process=subject), subject))
     findings = sorted((f for _, f, _ in stopped if f), key=lambda finding: finding.time or 0)
@@ -74,8 +76,7 @@ def _latest_run(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
 
 
 def _calls(snapshot: Snapshot) -> list[Call]:
-    calls = (call for call in snapshot.calls if call.function not in _IDLE_LOOPS)
-    return sorted(calls, key=lambda call: call.started)
+    return sorted(snapshot.calls, key=lambda call: call.started)
 
 
 def _last_active(snapshot: Snapshot) -> float:
@@ -128,13 +129,23 @@ def _stuck_for_good(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding | None
 def _blocked(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding:
     threads = [_describe(call, snapshot) for call in stuck[:_SHOWN_THREADS]]
     call = stuck[0]
-    state = "has not returned" if snapshot.process.state == "live" else "never returned"
+    is_live = snapshot.process.state == "live"
+    summary = (
+        f"{call.function} has not returned, and no missing record or cycle of waits explains it."
+        " Likely reasons are a long or hung kernel, or a collective that a rank has not reached."
+    )
+    if not is_live:
+        summary = f"The process was killed or crashed in {call.function}, and may have hung there."
+    elif "RecordEvent" in call.function:
+        summary = f"{call.function} has not returned. It blocks when no event ID is free."
+    misuses = (f for f in snapshot.findings if f.code in _MISUSES_THAT_HANG)
+    suspects = [blocked.at(f.sites.get("misused", ()), f"earlier, {f.code}") for f in misuses]
+    ahead = blocked.waits_ahead(call, Ordering(snapshot))
     return Finding(
         "blocked-in-runtime",
-        "likely",
-        f"{call.function} {state}, and no missing record or cycle of waits explains it. Likely"
-        " reasons are a long or hung kernel, or a collective that another rank has not reached.",
-        tuple(dict.fromkeys([*threads, *blocked.waits_ahead(call, Ordering(snapshot))])),
+        "likely" if is_live else "unknown",
+        summary,
+        tuple(dict.fromkeys([*threads, *ahead, *suspects[:_SHOWN_THREADS]])),
         "Give the doctor the other ranks too, and the logs (~/ascend/log and ~/ascend/atrace)."
         " `npu-smi info` shows whether the device is still computing.",
         time=call.started,
@@ -146,6 +157,8 @@ def _across_ranks(
 ) -> Finding | None:
     """Put ranks that wait on the device down to the one that stopped calling it."""
     waiters = {finding.process: finding for finding in waiting if finding.process in ranks}
+    # Where others still wait, a rank that was killed in a call is no fellow victim.
+    waiters = {s: f for s, f in waiters.items() if ranks[s].process.state == "live"} or waiters
     stopped = {finding.process for finding in findings}
     absent = [
         subject

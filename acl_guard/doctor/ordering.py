@@ -50,6 +50,8 @@ class Ordering:
         complete = snapshot.stream_ops_complete
         self.steps: dict[int, list[Step]] = defaultdict(list)
         self._done: Clock = {}
+        misuses = (f for f in snapshot.findings if f.code == "wait-without-record")
+        self._unrecorded = {finding.sites.get("misused") for finding in misuses}
         self._events: dict[int, _Event] = defaultdict(lambda: _Event(is_whole=complete))
         for op in snapshot.stream_ops:
             if op.op in ("record", "wait", "reset"):
@@ -69,11 +71,11 @@ class Ordering:
         steps = self._events[event].steps
         return steps[-1].record if steps else None
 
-    def queues(self, *, resets_win: bool) -> Queues[int, Step]:
-        """The pending steps. Where a reset races a wait or a record, say which is to win."""
+    def queues(self, *, at_worst: bool) -> Queues[int, Step]:
+        """The pending steps. Where the history allows either, a wait passes unless `at_worst`."""
         return Queues(
             {
-                stream: [self._task(step, resets_win) for step in self.pending(stream)]
+                stream: [self._task(step, at_worst) for step in self.pending(stream)]
                 for stream in self.steps
             }
         )
@@ -84,15 +86,16 @@ class Ordering:
             return wait.reset
         return _racing_reset(wait, wait.record)
 
-    def _task(self, step: Step, resets_win: bool) -> Task[Step]:
+    def _task(self, step: Step, at_worst: bool) -> Task[Step]:
         if step.op.op == "record":
             return Task("record", (step,), step)
         if step.op.op == "reset" or not (step.op.latching or step.record):
             return Task("work", (), step)
-        if step.record is None and not step.event.is_whole:
+        is_suspect = at_worst and step.op.stack in self._unrecorded
+        if not (step.record or step.reset or step.event.is_whole or is_suspect):
             return Task("work", (), step)  # Its record may be older than the history.
         reset = self.culprit_reset(step)
-        if step.record and not (reset and (resets_win or _surely_clears(reset, step))):
+        if step.record and not (reset and (at_worst or _surely_clears(reset, step))):
             sources = [step.record]
         else:
             after = max(step.index, reset.index if reset else 0)

@@ -96,6 +96,14 @@ def test_a_record_that_may_be_older_than_the_history_is_not_called_missing():
     assert diagnose([stuck]).cause == BLOCKED
 
 
+def test_a_short_history_still_shows_a_reset_or_a_reported_missing_record():
+    short = snapshot(call(stream=0xA), ops="reset a x; wait a x", stream_ops_complete=False)
+    assert summary_of(short) == (HANG, "known", [2, 1])
+    misuse = Finding("wait-without-record", "", {"misused": line(2)})
+    short = replace(short, stream_ops=short.stream_ops[1:], findings=(misuse,))
+    assert summary_of(short) == (HANG, "likely", [2])
+
+
 @pytest.mark.parametrize(
     ("waiting", "ops", "cause"),
     [
@@ -116,10 +124,9 @@ def test_a_loop_that_polls_a_stranded_stream_is_not_progress(ops, cause):
 
 
 def test_with_no_thread_in_acl_the_script_is_at_fault():
-    callbacks = call("aclrtProcessReport", ago=500, thread=2)
-    text = render(diagnose([snapshot(call("aclrtMalloc", in_flight=False), callbacks)]))
+    text = render(diagnose([snapshot(call("aclrtMalloc", in_flight=False))]))
     assert "the script is at fault" in text
-    assert "train.py:99\n    step(): thread 1 (t1) last called aclrtMalloc, 30.0 s ago" in text
+    assert "train.py:99\n    thread 1 (t1) last called aclrtMalloc, 30.0 s ago" in text
 
 
 @pytest.mark.parametrize("in_flight", [True, False])
@@ -137,6 +144,13 @@ def test_the_rank_that_stopped_calling_is_named(state, words):
     assert (first.cause, first.process.rank) == ("peer-rank-stuck", 1)
     assert words in first.summary
     assert [process.rank for process in first.affected] == [0, 2]
+
+
+def test_a_rank_that_was_killed_inside_a_call_is_the_culprit():
+    first = diagnose(
+        [snapshot(call(), rank=0), snapshot(call(ago=29), rank=1, state="killed")]
+    ).first
+    assert (first.cause, first.process.rank) == ("peer-rank-stuck", 1)
 
 
 def test_a_rank_with_a_hang_of_its_own_leads():
@@ -167,6 +181,8 @@ def test_a_final_shortage_names_its_holders_and_a_survived_one_is_left_out():
     first = diagnose([short_of_streams(ago=2)]).first
     assert (first.cause, [item.line for item in first.evidence]) == ("streams-exhausted", [6, 5])
     assert diagnose([short_of_streams(ago=600)]).cause == "none"
+    retried = (call("aclrtCreateStream", ago=1, in_flight=False),)
+    assert diagnose([replace(short_of_streams(ago=2), calls=retried)]).cause == "none"
 
 
 @pytest.mark.parametrize(

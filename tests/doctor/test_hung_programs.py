@@ -1,0 +1,179 @@
+"""Programs that really hang on the simulator, explained from outside."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from acl_guard.ledger import host
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "hangs"
+HANGS = {
+    "missing_record.py": ("event-wait-hang", ["synchronize_stream(compute)", "(compute, copied)"]),
+    "early_reset.py": (
+        "event-wait-hang",
+        ["synchronize_stream(second)", "wait_event(second", "record_event", "reset_event"],
+    ),
+    "stream_cycle.py": (
+        "deadlock",
+        [
+            "synchronize",
+            "(compute, filled)",
+            "(filled, copy)",
+            "(copy, drained)",
+            "(drained, compute)",
+        ],
+    ),
+}
+SET_UP = """
+import acl, ctypes, os, time
+from acl_guard import sim
+acl.init()
+acl.rt.set_device(0)
+stream, _ = acl.rt.create_stream()
+event, _ = acl.rt.create_event_with_flag(1)
+"""
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Start a Python script under `acl-guard run --sim`. Its stderr goes to `stderr`."""
+    ledgers = tmp_path / "ledgers"
+    ledgers.mkdir(mode=0o700)
+    monkeypatch.setenv("ACL_GUARD_DIR", str(ledgers))
+    started = []
+
+    def run(script, *options, **environment):
+        if isinstance(script, str):
+            (tmp_path / "program.py").write_text(script)
+            script = tmp_path / "program.py"
+        command = [sys.executable, "-m", "acl_guard", "run", "--sim", *map(str, options), "--"]
+        with (tmp_path / "stderr").open("w") as stderr:
+            started.append(
+                subprocess.Popen(
+                    [*command, sys.executable, script],
+                    stderr=stderr,
+                    env=os.environ | environment,
+                    start_new_session=True,
+                )
+            )
+        return started[-1]
+
+    yield run
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
+def pids_that_reached(function, count=1):
+    """Wait until this many processes have made `function` their latest call, and stay there."""
+
+    def reached():
+        pids = [
+            snapshot.process.pid
+            for snapshot in host.read_all()
+            for call in snapshot.calls
+            if function in call.function and snapshot.time - call.started > 1
+        ]
+        return len(pids) >= count and pids
+
+    return until(reached)
+
+
+def quoted_source(report):
+    return [Path(e["file"]).read_text().splitlines()[e["line"] - 1] for e in report["evidence"]]
+
+
+@pytest.mark.parametrize("example", HANGS)
+def test_a_hang_is_explained_from_its_pid_its_recording_and_by_run(
+    start, doctor, tmp_path, example
+):
+    cause, lines = HANGS[example]
+    run = start(EXAMPLES / example, "--stall", 1, "--record", tmp_path / "record")
+    (pid,) = pids_that_reached("Synchronize")
+    live = doctor(pid)
+    host.read_pid(pid).dump(tmp_path / "dump")
+    until(lambda: "Cause:" in (tmp_path / "stderr").read_text())
+    time.sleep(0.6)  # Long enough for `run` to look twice more.
+    os.kill(pid, signal.SIGKILL)
+    run.wait()
+
+    for report in (live, doctor(tmp_path / "dump"), doctor(tmp_path / "record"), doctor(pid)):
+        assert (report["cause"], report["process"]["pid"], report["exit"]) == (cause, pid, 1)
+        assert all(part in line for part, line in zip(lines, quoted_source(report), strict=True))
+    assert (tmp_path / "stderr").read_text().count(f"Cause: {cause}") == 1
+
+
+def test_a_hang_that_holds_the_gil_is_explained(start, doctor):
+    start(f"""{SET_UP}
+acl.rt.stream_wait_event(stream, event)
+ctypes.PyDLL(sim.library_path()).aclrtSynchronizeStream(ctypes.c_void_p(stream))
+""")
+    report = doctor(*pids_that_reached("Synchronize"))
+    assert (report["cause"], report["certainty"]) == ("event-wait-hang", "known")
+    assert "PyDLL" in quoted_source(report)[0]
+
+
+def test_a_script_that_sleeps_is_at_fault_itself(start, doctor):
+    start(f"{SET_UP}time.sleep(100)")
+    report = doctor(*pids_that_reached("CreateEvent"))
+    assert "the script is at fault" in report["summary"]
+    assert "create_event_with_flag" in quoted_source(report)[0]
+
+
+def test_a_busy_program_has_no_finding(start, doctor):
+    start(f"{SET_UP}while True:\n    acl.rt.synchronize_stream(stream)\n    time.sleep(0.01)")
+    report = doctor(until(host.read_all)[0].process.pid)
+    assert (report["cause"], report["exit"]) == ("none", 0)
+
+
+def test_the_rank_that_stopped_first_is_named_from_the_launchers_pid(start, doctor):
+    run = start(f"""
+import os, subprocess, sys
+if "RANK" not in os.environ:
+    command = [sys.executable, __file__]
+    ranks = [subprocess.Popen(command, env=os.environ | {{"RANK": rank}}) for rank in "012"]
+    sys.exit(max(rank.wait() for rank in ranks))
+{SET_UP}
+if os.environ["RANK"] == "1":
+    time.sleep(100)
+with sim.paused(stream):  # Stands in for a collective that rank 1 never joins.
+    acl.rt.record_event(event, stream)
+    acl.rt.synchronize_stream(stream)
+""")
+    pids_that_reached("Synchronize", 2)
+    pids_that_reached("CreateEvent")
+    report = doctor(run.pid)
+    assert (report["cause"], report["process"]["rank"]) == ("peer-rank-stuck", 1)
+    assert sorted(process["rank"] for process in report["affected"]) == [0, 2]
+
+
+def test_the_simulators_plog_and_a_recording_agree_on_a_shortage(start, doctor, tmp_path):
+    script = f"{SET_UP}while not acl.rt.create_stream()[1]:\n    pass"
+    settings = {"ACL_GUARD_SIM": "streams=8", "ASCEND_PROCESS_LOG_PATH": str(tmp_path / "log")}
+    start(script, "--record", tmp_path / "record", **settings).wait()
+    assert doctor(tmp_path / "log")["cause"] == "streams-exhausted"
+    report = doctor(tmp_path / "record")
+    assert report["cause"] == "streams-exhausted"
+    assert "while not" in quoted_source(report)[0]
+
+
+@pytest.mark.usefixtures("start")
+def test_a_pid_with_no_ledger_is_refused(doctor):
+    report = doctor(2**22 + 1)
+    assert report["exit"] == 2
+    assert "no ledger" in report["stderr"]
