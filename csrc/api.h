@@ -89,7 +89,7 @@ void ag_step(void);
 /* Let `after` calls pass and fail the next, counting acquisitions of `kind` (0: of any kind), or
  * else calls of `function`. `code` 0 is the kind's usual one. False if a fault is set already. */
 bool ag_fault_set(int kind, int function, int64_t after, int code);
-/* The function that was failed, or 0. */
+/* The function that the fault now set has failed, or 0. */
 int ag_fault_fired(void);
 void ag_fault_clear(void);
 
@@ -115,6 +115,8 @@ int64_t ag_guard_borrow(int kind, uint64_t handle);
 int64_t ag_guard_own(uint64_t handle, uint64_t scope);
 /* Book the handle anew, to the caller's stack. Returns a new token; the old one is stale. */
 int64_t ag_guard_rebook(uint64_t token, uint64_t scope);
+/* Exchange the events behind two tokens, unless one is AG_BUSY. Each stays booked as it was. */
+int ag_guard_swap(uint64_t token, uint64_t other);
 
 /* Release the handle, unless it is AG_BUSY. */
 int ag_guard_release(uint64_t token);
@@ -142,11 +144,11 @@ int ag_guard_order(int function, uint64_t event, uint64_t stream);
 /* Record `event` on `producer`, if any; make `waiter` wait for it; record `fence` there, if any. */
 int ag_guard_hand_off(uint64_t event, uint64_t fence, uint64_t producer, uint64_t waiter);
 /* Repeat a query for up to `seconds`. Readers see the thread as blocked in `shown_as`, from the
- * first such call until ag_guard_stop_waiting. */
+ * first such call until ag_guard_stop_waiting; with `shown_as` 0 they do not see it at all. */
 int ag_guard_poll(int query, int shown_as, uint64_t event, uint64_t stream, double seconds);
 void ag_guard_stop_waiting(void);
 int ag_guard_elapsed(float *ms, uint64_t start, uint64_t end);
 /* Call a function that takes no token. Returns its result as it is, or AG_MISSING. */
 uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c);
-/* The function behind this thread's latest failed guard call. */
+/* This thread's latest watched call, if that failed; else 0. */
 int ag_guard_failed_function(void);

@@ -35,9 +35,8 @@ ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args
         thread->call = outer;
     } else {
         ag_unlock(thread->ledger);
-    }
-    if ((int)result)
         thread->failed_function = function;
+    }
     return result;
 }
 

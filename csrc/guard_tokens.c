@@ -152,6 +152,19 @@ int64_t ag_guard_rebook(uint64_t token, uint64_t scope) {
     return unlock_with_token(ledger, ag_slot_add(ledger, &entry));
 }
 
+int ag_guard_swap(uint64_t token, uint64_t other) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    ag_slot *a = lock_slot(ledger, token);
+    if (!a)
+        return AG_CLOSED;
+    ag_slot *b = ag_token_slot(ledger, other);
+    int status = !b ? AG_CLOSED : a->pins || b->pins ? AG_BUSY : 0;
+    if (!status)
+        ag_slot_swap(ledger, a, b);
+    ag_unlock(ledger);
+    return status;
+}
+
 void ag_guard_forget(uint64_t token) {
     ag_ledger *ledger = ag_ledger_if_any();
     ag_slot *slot = lock_slot(ledger, token);

@@ -110,6 +110,8 @@ ag_slot *ag_slot_find(const ag_ledger *ledger, ag_kind kind, uint64_t handle);
 void ag_slot_remove(ag_ledger *ledger, ag_slot *slot);
 /* Take out a handle that was never released, and count it as a leak. */
 void ag_slot_reclaim(ag_ledger *ledger, ag_slot *slot);
+/* Exchange the handles of two live slots. */
+void ag_slot_swap(ag_ledger *ledger, ag_slot *a, ag_slot *b);
 /* Remember how a handle ended, until another takes its place. */
 void ag_remember(ag_ledger *ledger, const ag_slot *slot, ag_ending ending);
 /* How a handle ended, or NULL. KIND_NONE matches any kind of memory. */

@@ -77,6 +77,7 @@ void ag_fault_clear(void) {
         return;
     ag_lock(ledger);
     ledger->fault.is_set = false;
+    store_relaxed(&ledger->fault.fired, FN_NONE);
     ag_unlock(ledger);
 }
 

@@ -114,11 +114,28 @@ ag_slot *ag_slot_find(const ag_ledger *ledger, ag_kind kind, uint64_t handle) {
     return NULL;
 }
 
-static inline void unindex(ag_ledger *ledger, ag_slot *slot) {
+static inline void unchain(ag_ledger *ledger, const ag_slot *slot) {
     uint32_t *link = bucket_of(ledger, slot->handle);
     while (*link != index_of(ledger, slot))
         link = &ledger->slots[*link].next;
     *link = slot->next;
+}
+
+void ag_slot_swap(ag_ledger *ledger, ag_slot *a, ag_slot *b) {
+    const unsigned state = AG_RECORDED | AG_RERECORDED;
+    const ag_slot old[] = {*b, *a};
+    for (int side = 0; side < 2; side++) {
+        ag_slot *slot = side ? b : a;
+        unchain(ledger, slot);
+        slot->handle = old[side].handle;
+        slot->last_record = old[side].last_record;
+        ag_slot_flag(slot, old[side].flags & state, ~old[side].flags & state);
+        chain(ledger, slot);
+    }
+}
+
+static inline void unindex(ag_ledger *ledger, ag_slot *slot) {
+    unchain(ledger, slot);
     ledger->indexed--;
     account(ledger, slot, -1);
 }

@@ -207,6 +207,7 @@ ag_word ag_watch_locked(ag_call *call, ag_address target) {
         result = ag_forward(call->function, target, call->args);
         code = code_of(row, result);
     }
+    thread->failed_function = code ? call->function : FN_NONE;
     if (!code && reveals_context(call)) {
         ag_learn_context(thread);
         if (row->action != AG_RESET_DEVICE)

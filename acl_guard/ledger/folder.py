@@ -102,7 +102,7 @@ def prune() -> None:
     for path in [*ledgers(), *jobs]:
         if path.stem.partition("-")[0] not in running and not is_in_use(path):
             with contextlib.suppress(OSError):
-                dead.append((_seconds_dead(path), path.lstat().st_size, path))
+                dead.append((seconds_dead(path), path.lstat().st_size, path))
     kept = 0
     for age, size, path in sorted(dead):
         kept += size
@@ -110,7 +110,7 @@ def prune() -> None:
             remove(path)
 
 
-def _seconds_dead(path: Path) -> float:
+def seconds_dead(path: Path) -> float:
     """At least how long a dead file has been so. Writes to a mapping leave no reliable time.
 
     The first look clears the file's write permission, which stamps it as changed.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import mmap
 import os
 import time
@@ -42,6 +43,13 @@ def read_pid(pid: int) -> Snapshot:
             "under `acl-guard run`, or uses a guard, as this user and with this ACL_GUARD_DIR."
         )
     return max(snapshots, key=lambda s: (s.process.state == "live", s.process.started))
+
+
+def seconds_dead(process: Process) -> float:
+    """How long ago a dead process of `read_all` was first seen to be so."""
+    with contextlib.suppress(OSError):
+        return folder.seconds_dead(folder.location() / f"{process.id}.ledger")
+    return math.inf
 
 
 def read(path: Path, *, resolve_native: bool = True) -> Snapshot:

@@ -11,7 +11,7 @@ from typing import Any
 from acl_guard.errors import AclGuardError
 from acl_guard.ledger import decode
 from acl_guard.ledger.findings import read_coverage, read_findings
-from acl_guard.ledger.model import Coverage, Finding, Group
+from acl_guard.ledger.model import Coverage, Finding, Group, Site
 from acl_guard.ledger.names import Names
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime import loader
@@ -21,12 +21,13 @@ GateFilter = Callable[[int, int], bool]
 """Whether something that happened under a gate's number, at a serial, is wanted."""
 
 
-def snapshot() -> Snapshot:
+def snapshot(*, ask_torch: bool = True) -> Snapshot:
     """What this process holds now, through guards or any other code."""
     loader.watch()
-    _note_torch_memory()
+    if ask_torch:
+        _note_torch_memory()
     whole = decode.read_snapshot(
-        text(lib.ag_own_id()), header(), sys.maxsize, _names(), _names_now, alive=True
+        ledger_id(), header(), sys.maxsize, _names(), _names_now, alive=True
     )
     return replace(whole, coverage=_in_memory(whole.coverage))
 
@@ -34,6 +35,11 @@ def snapshot() -> Snapshot:
 def step() -> None:
     """Mark the end of an iteration, so that reports can give growth per step."""
     lib.ag_step()
+
+
+def ledger_id() -> str:
+    """The `Process.id` of this process."""
+    return text(lib.ag_own_id())
 
 
 def header() -> Any:
@@ -64,18 +70,23 @@ def findings_since(serial: int, wanted: GateFilter) -> list[Finding]:
     return list(read_findings(live, chosen, _names()))
 
 
+def site_of(token: int) -> Site:
+    """Where a guard's handle was acquired."""
+    return _names().site(lib.ag_guard_slot(token).site)
+
+
 def _in_memory(found: Coverage) -> Coverage:
     return replace(found, gaps={k: gap for k, gap in found.gaps.items() if k != "file-full"})
 
 
 def _names() -> Names:
-    names = _names_of(ffi.string(lib.ag_own_id()))
+    names = _names_of(ledger_id())
     names.data = _names_now()
     return names
 
 
 @functools.lru_cache(maxsize=1)
-def _names_of(_ledger_id: bytes) -> Names:
+def _names_of(_ledger_id: str) -> Names:
     # Resolving native frames starts a program, which CANN forbids while a copy is running.
     return Names(resolve_native=False)
 

@@ -38,13 +38,18 @@ def current_context() -> int:
     return ask("aclrtGetCurrentContext", "uint64_t") or 0
 
 
+def predates_8_5() -> bool:
+    """Whether the runtime is from before CANN 8.5, going by a function that came with that."""
+    return not core.provider("aclFinalizeReference")
+
+
 def error_type(code: int) -> type[errors.AclError]:
     """The exception that stands for one of the runtime's codes."""
     return _TYPES.get(code, errors.AclError)
 
 
 def failed_function() -> str:
-    """The function behind this thread's latest failed guard call."""
+    """This thread's latest watched call, if that failed; else empty."""
     return core.FUNCTION_NAMES[int(lib.ag_guard_failed_function())]
 
 

@@ -7,10 +7,11 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from acl_guard.errors import InputError, RuntimeNotFoundError
 from acl_guard.runtime import calls, core
+from acl_guard.runtime.chips import Limits, limits_of
 from acl_guard.runtime.core import ffi, lib
 
 SIMULATOR_FOLDER = core.BINARIES / "sim"
@@ -70,6 +71,28 @@ def watch() -> None:
         if os.environ.get("ACL_GUARD_RUNTIME"):
             load()
         core.watch()
+
+
+def simulator_settings() -> dict[str, Any]:
+    """What the loaded simulator is set to now. Empty for a real runtime."""
+    if not (_loaded and _loaded.simulated):
+        return {}
+    import ctypes
+    import json
+
+    library = ctypes.CDLL(_loaded.path)
+    library.aclsimSettings.restype = ctypes.c_void_p
+    text = ctypes.c_void_p(library.aclsimSettings())
+    try:
+        return dict(json.loads(os.fsdecode(ctypes.string_at(text))))
+    finally:
+        library.aclsimFreeText(text)
+
+
+def device_limits() -> Limits:
+    """The loaded runtime's chip and its limits. The simulator's can be set to others."""
+    limits, settings = limits_of(calls.ask_text("aclrtGetSocName")), simulator_settings()
+    return limits._replace(**{k: settings[k] for k in Limits._fields[1:] if k in settings})
 
 
 def check_simulator_settings(path: str) -> None:

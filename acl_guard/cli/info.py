@@ -1,0 +1,47 @@
+"""`acl-guard info`: which runtime was found, its chip and limits, and what is tracked."""
+
+from __future__ import annotations
+
+import argparse
+
+from acl_guard import __version__
+from acl_guard.cli import FINE
+from acl_guard.ledger import folder
+from acl_guard.report.escape import printable
+from acl_guard.runtime import calls, core, loader
+from acl_guard.runtime.core import FUNCTIONS, KINDS, ROWS, ffi, lib
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's options."""
+    parser.add_argument("--sim", action="store_true", help="describe the simulated runtime")
+    parser.add_argument("--functions", action="store_true", help="list every tracked function")
+
+
+def main(args: argparse.Namespace) -> int:
+    """Describe the runtime, without opening a device."""
+    runtime = loader.load("sim" if args.sim else None)
+    limits = loader.device_limits()
+    version = [ffi.new("int32_t *") for _ in range(3)]
+    has_version = not calls.call("aclrtGetVersion", *version)
+    tracked = [name for name, row in FUNCTIONS.items() if ROWS[row].action != lib.AG_UNWATCHED]
+    present = [name for name in tracked if core.provider(name)]
+    kinds = {ROWS[FUNCTIONS[name]].kind for name in present}
+    facts = {
+        "acl-guard": __version__,
+        "runtime": runtime.path + (" (simulated)" if runtime.simulated else ""),
+        "API version": ".".join(str(part[0]) for part in version) if has_version else "unknown",
+        "chip": limits.chip or "unknown",
+        "devices": calls.ask("aclrtGetDeviceCount", "uint32_t") or "none found",
+        "limits": ", ".join(
+            f"{getattr(limits, name) or 'unknown'} {name}" for name in limits._fields[1:]
+        ),
+        "ledgers": folder.location(),
+        "tracked": f"{len(present)} of {len(tracked)} functions; the rest if their library is loaded",
+        "kinds": ", ".join(name for name, number in KINDS.items() if number in kinds),
+    }
+    for name, value in facts.items():
+        print(f"{name:<13}{printable(str(value))}")
+    for name in tracked if args.functions else ():
+        print(f"  {name}{'' if name in present else ' (not in this runtime)'}")
+    return FINE

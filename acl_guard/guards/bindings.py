@@ -1,0 +1,164 @@
+"""The one reference that all guards of a process have to each device, and to ACL itself."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+
+from acl_guard.errors import InputError
+from acl_guard.guards import contexts, release, teardown
+from acl_guard.guards.contexts import ContextRef
+from acl_guard.guards.failures import ensure, log_warning
+from acl_guard.guards.waits import Deadline
+from acl_guard.ledger import folder
+from acl_guard.runtime import calls, loader
+from acl_guard.runtime.core import lib
+
+_ALREADY_INITIALIZED = 100002
+
+
+class Binding:
+    """One `aclrtSetDevice`, shared by every `Device` of an index."""
+
+    def __init__(self, context: ContextRef, busy_timeout: float) -> None:
+        self.context = context
+        self.busy_timeout = busy_timeout
+        self.users = 0
+        self.children: list[int] = []
+        """The tokens of its explicit contexts."""
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.bindings: dict[int, Binding] = {}
+        self.initialized = False
+        self.has_started = False
+
+
+_process = _Process()
+
+
+def find(index: int) -> Binding | None:
+    """The live binding of a device."""
+    binding = _process.bindings.get(index)
+    return binding if binding and binding.context.is_alive else None
+
+
+def attach(index: int, busy_timeout: float) -> Binding:
+    """Become a user of the device, and bind the calling thread to it."""
+    loader.load()
+    with _process.lock:
+        _initialize()
+        if binding := find(index):
+            binding.context.make_current()
+        else:
+            _set_device(index, busy_timeout)
+            binding = Binding(contexts.required(f"open device {index}"), busy_timeout)
+            _process.bindings[index] = binding
+        binding.users += 1
+        binding.busy_timeout = busy_timeout
+        return binding
+
+
+def detach(binding: Binding, deadline: Deadline) -> None:
+    """Stop being a user. The last one releases what is still open, and resets the device."""
+    release.drain(deadline.left(1))
+    with _process.lock:
+        binding.users -= 1
+        if binding.users or find(binding.context.device) is not binding:
+            return
+        steps = teardown.Teardown(deadline)
+        for token in reversed(binding.children.copy()):
+            lib.ag_guard_flag(token, lib.AG_TORN_DOWN, 0)
+            steps.attempt(release.release, token, deadline)
+        if steps.empty(binding.context, whole_device=True):
+            steps.attempt(_reset_if_unused, binding)
+    steps.conclude("Device")
+
+
+def close_at_exit() -> None:
+    """Release what the program left open, and finalize ACL if it is ours alone."""
+    if not _process.has_started:
+        return
+    header = lib.ag_own_header()
+    reaper = release.stop_reaper()
+    others = {thread.native_id for thread in threading.enumerate()}
+    others -= {threading.get_native_id(), reaper}
+    is_shared = any(record.taken and record.id in others for record in header.threads)
+    if is_shared or (_process.initialized and not header.init_count):
+        return  # A daemon thread may be in the runtime, or it is finalized: leave it to the driver.
+    for binding in list(_process.bindings.values()):
+        binding.users = 1
+        try:
+            detach(binding, release.patience())
+        except Exception as error:  # noqa: BLE001 (There is nobody left to raise it to.)
+            log_warning(f"Device {binding.context.device} was left to the driver: {error}")
+    in_use = any(device.set_count or device.contexts for device in header.devices)
+    if _process.initialized and header.init_count == 1 and not in_use and not _under_torch():
+        calls.call("aclFinalize")
+
+
+def _initialize() -> None:
+    if not _process.has_started:
+        try:
+            folder.trusted()
+        except InputError as refusal:
+            log_warning(f"{refusal} Until then, this process cannot be read from outside.")
+        folder.prune()
+    header = lib.ag_own_header()
+    if not header or not (header.init_count or (_process.has_started and not _process.initialized)):
+        status = calls.call("aclInit")
+        ensure(0 if status == _ALREADY_INITIALIZED else status, "initialise ACL", "aclInit")
+        _process.initialized = not status
+    _process.has_started = True
+
+
+def _set_device(index: int, busy_timeout: float) -> None:
+    if status := calls.call("aclrtSetDevice", index):
+        from acl_guard.guards import holders
+
+        for _ in holders.retries(status, f"open device {index}", index, busy_timeout):
+            if not calls.call("aclrtSetDevice", index):
+                break
+
+
+def _under_torch() -> bool:
+    """torch_npu relies on devices that it may not have set itself, and resets them at its exit."""
+    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
+    return bool(getattr(npu, "is_initialized", bool)())
+
+
+def _reset_if_unused(binding: Binding) -> None:
+    """Give the reference back, or keep it for the next `Device` if a reset could do harm."""
+    index = binding.context.device
+    if binding.children or teardown.open_tokens(binding.context, whole_device=True):
+        return
+    header = lib.ag_own_header()
+    has_other_references = header.devices[index].set_count > 1
+    may_be_shared = has_other_references or header.gaps >> lib.AG_GAP_LATE_ATTACH & 1
+    if may_be_shared and calls.predates_8_5():  # Then one reset ends the device for everyone.
+        return
+    if _under_torch() or (not has_other_references and lib.ag_device_has_others(index)):
+        return
+    with binding.context.bound():
+        del _process.bindings[index]
+        ensure(calls.call("aclrtResetDevice", index), f"reset device {index}")
+
+
+def _reset_unused() -> None:
+    """A device that waited for a view, or for a dropped guard, may be free now."""
+    with _process.lock:
+        for index in list(_process.bindings):
+            if (binding := find(index)) and not binding.users:
+                teardown.Teardown(Deadline(0)).attempt(_reset_if_unused, binding)
+
+
+def _forget_parent() -> None:
+    global _process
+    _process = _Process()
+
+
+release.after_late_release.append(_reset_unused)
+os.register_at_fork(after_in_child=_forget_parent)

@@ -1,0 +1,152 @@
+"""Who holds what a device has run out of, and whether waiting will bring it back."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+from acl_guard import errors
+from acl_guard.analysis.leaks import describe as name_of
+from acl_guard.guards import failures
+from acl_guard.ledger import host, own
+from acl_guard.ledger.decode import physical_index
+from acl_guard.ledger.model import Group
+from acl_guard.ledger.snapshot import Snapshot, merge
+from acl_guard.report.text import format_amount, format_holder
+from acl_guard.runtime import calls, loader
+from acl_guard.runtime.core import lib
+
+BUSY = 507033
+_RECLAIM_SECONDS = 90  # The vendor says up to a minute.
+_RETRY_SECONDS = 0.25
+_MOST_SHOWN = 3
+_STREAM_KINDS = ("stream", "context", "graph")
+_KINDS = {
+    errors.OutOfMemoryError: ("device_memory", "physical_memory", "dvpp_memory"),
+    errors.StreamsExhaustedError: _STREAM_KINDS,
+    errors.EventsExhaustedError: ("event", "graph"),
+}
+_REMEDIES = (
+    "In this order: wait a minute after a crash, for the driver to take its resources back; "
+    "stop other users of the device (`npu-smi info`, in other containers too); check that the job "
+    "is within the chip's limits; and last of all, reboot."
+)
+
+
+def describe(error_type: type[errors.AclError], function: str) -> list[str]:
+    """The top holders by call site, in this process and in others on the thread's device."""
+    mine = own.snapshot(ask_torch=False)
+    # A device that failed to open is not the thread's, but the core has noted which it was.
+    latest = [s for s in mine.shortages[-1:] if s.request.site.function == function]
+    index = latest[0].request.site.device if latest else calls.ask("aclrtGetDevice", "int32_t")
+    kinds = ("host_memory",) if "Host" in function else _KINDS[error_type]
+    lines = _holdings("this process", _groups(mine, kinds, _physical(index or 0)), kinds)
+    return lines + _describe_others(kinds, _physical(index or 0))
+
+
+def retries(status: int, doing: str, index: int, seconds: float) -> Iterator[None]:
+    """Yield once for each new try that is worth making, for a device or stream that was refused.
+
+    The caller leaves the loop when a try succeeds. This raises when no more should be made.
+    """
+    error = failures.failure(status, doing)
+    is_busy = status == BUSY
+    if not is_busy and (not isinstance(error, errors.StreamsExhaustedError) or lib.ag_fault_fired()):
+        raise error
+    device = _physical(index)
+    others = list(_others(device))
+    dead = [s for s in others if s.process.state == "killed"]
+    live = [s for s in others if s.process.state == "live"]
+    if is_busy:
+        lines = [*str(error).splitlines()[:-1], *(f"  {x}" for x in _describe_others((), device))]
+        error.args = ("\n".join([*lines, _REMEDIES]),)
+    if not seconds or not ((dead or not live) if is_busy else dead and _is_room_for(live, device)):
+        raise error
+
+    why = "it is busy"
+    if dead:
+        why = f"{name_of(dead[-1].process)} died there, and the driver is taking its resources back"
+    failures.log_warning(f"Cannot {doing} yet: {why}. Retrying for up to {seconds:g} s.")
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, _RETRY_SECONDS))
+        yield
+        calls.ask_text("aclGetRecentErrMsg")  # Or it would be attached to some later error.
+    first, *evidence, _ = str(error).splitlines()
+    error.args = ("\n".join([f"{first}, for {seconds:g} s", *evidence, _REMEDIES]),)
+    raise error
+
+
+def _is_room_for(live: list[Snapshot], device: int) -> bool:
+    """Whether the living leave streams over, so that the dead must be holding those."""
+    limits = loader.device_limits()
+    per_context = 2 if "310P" in limits.chip else 1
+    used = 0
+    for snapshot in (own.snapshot(ask_torch=False), *live):
+        groups = _groups(snapshot, _STREAM_KINDS, device)
+        used += sum(g.count * (per_context if g.kind == "context" else 1) for g in groups)
+        used += 1 + per_context  # The default streams, of the device and of its default context.
+    return limits.streams is None or used < limits.streams or not (live or used > 1 + per_context)
+
+
+def _physical(index: int) -> int:
+    return physical_index(index, os.environ.get("ASCEND_RT_VISIBLE_DEVICES", ""))
+
+
+def _groups(snapshot: Snapshot, kinds: tuple[str, ...], device: int) -> list[Group]:
+    indexes = [state.index for state in snapshot.devices if state.physical == device]
+    groups = (group for group in snapshot.by_site() if not kinds or group.kind in kinds)
+    return [g for g in groups if g.site.device in indexes or g.kind == "host_memory"]
+
+
+def _others(device: int) -> Iterator[Snapshot]:
+    """The other processes that have the device, or died with it just now."""
+    settings = loader.simulator_settings()
+    if settings and not settings["card"]:  # Then they are on simulated cards of their own.
+        return
+    with contextlib.suppress(errors.InputError):
+        for snapshot in host.read_all(resolve_native=False):
+            process = snapshot.process
+            is_set = any(d.physical == device and d.set_count for d in snapshot.devices)
+            if process.id == own.ledger_id() or not (is_set or _groups(snapshot, (), device)):
+                continue
+            if process.state == "live" or (
+                process.state == "killed" and host.seconds_dead(process) < _RECLAIM_SECONDS
+            ):
+                yield snapshot
+
+
+def _describe_others(kinds: tuple[str, ...], device: int) -> list[str]:
+    found = [(s.process, _groups(s, kinds, device)) for s in _others(device)]
+    found.sort(key=lambda other: -sum(group.bytes or group.count for group in other[1]))
+    lines = []
+    for process, groups in found[:_MOST_SHOWN]:
+        who = name_of(process) + (", killed just now," if process.state == "killed" else "")
+        lines += _holdings(who, groups, kinds)
+    return lines + [f"and {len(found) - _MOST_SHOWN} more processes"] * (len(found) > _MOST_SHOWN)
+
+
+def _holdings(who: str, groups: list[Group], kinds: tuple[str, ...]) -> list[str]:
+    if not kinds:
+        return [f"{who} has the device open", *(f"  {format_holder(g)}" for g in groups[:1])]
+    main = [group for group in groups if group.kind == kinds[0]]
+    total = format_amount(kinds[0], sum(g.count for g in main), sum(g.bytes for g in main))
+    return [f"{who} holds {total}", *(f"  {format_holder(g)}" for g in groups[:_MOST_SHOWN])]
+
+
+def pool_exhausted(
+    leases: list[int], queued: int, capacity: float, seconds: float
+) -> errors.EventsExhaustedError:
+    """The error for a pool that stayed full, naming the call sites that hold its leases."""
+    groups = merge(Group(own.site_of(token), 1, 0) for token in leases)
+    size = f"all {capacity:.0f} of the pool's" if len(leases) + queued >= capacity else "the device's"
+    lines = [
+        f"No event came free in {seconds:g} s: {size} event IDs are in use",
+        *(f"  leased: {format_holder(group)}" for group in groups[:_MOST_SHOWN]),
+        *[f"  {queued} wait for queued work to run"] * bool(queued),
+        "Close each lease once its waits are queued. "
+        "If queued work is not running, `acl-guard doctor PID` says why.",
+    ]
+    return errors.EventsExhaustedError("\n".join(lines), 207007, "aclrtRecordEvent")

@@ -1,0 +1,90 @@
+"""Ways to port a pyACL program one line at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from acl_guard.errors import InputTypeError
+from acl_guard.guards import contexts, release
+from acl_guard.guards.base import Guard, token_or_raise
+from acl_guard.guards.contexts import ContextRef
+from acl_guard.guards.failures import runtime_failure
+from acl_guard.guards.scopes import current_scope
+from acl_guard.guards.waits import Deadline
+from acl_guard.runtime import calls, core, loader
+from acl_guard.runtime.core import lib
+
+_Handle = TypeVar("_Handle")
+_LEAST_CODE = 100000
+
+
+class Owned(Guard, Generic[_Handle]):
+    """Guards any other handle, such as a pyACL model: `Owned(model_id, acl.mdl.unload)`.
+
+    Closing calls `release(handle)` once, under the context that is current now, and raises
+    `AclError` if that returns one of ACL's error codes. A closing `Device` does this before it
+    frees memory and streams.
+    """
+
+    __slots__ = ("_value",)
+
+    def __init__(self, handle: _Handle, release: Callable[[_Handle], object]) -> None:
+        if not callable(release):
+            raise InputTypeError(f"Owned needs a function that releases the handle, not {release!r}.")
+        loader.watch()
+        number = getattr(handle, "value", handle)
+        number = number if isinstance(number, int) and 0 <= number < 2**64 else 2**64 - 1
+        context = contexts.current() if core.provider("aclrtGetCurrentContext") else None
+        self._value = handle
+        self._token = token_or_raise(lib.ag_guard_own(number, current_scope.get()), "own a handle")
+        _register(self._token, [functools.partial(release, handle)], context)
+
+    @property
+    def handle(self) -> _Handle:
+        """What it guards."""
+        if self.closed:
+            raise self._closed_error()
+        return self._value
+
+    @property
+    def closed(self) -> bool:
+        """Whether it was closed, or other code has released its handle or reset its device."""
+        slot = lib.ag_guard_slot(self._token)
+        return not slot.serial or bool(slot.flags & lib.AG_CLOSING)
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' * self.closed}Owned {self._value!r}>"
+
+
+def _register(token: int, once: list[Callable[[], object]], context: ContextRef | None) -> None:
+    def call_release(_: Deadline) -> None:
+        try:
+            give_back = once.pop()
+        except IndexError:  # Another thread has, or it was tried and failed.
+            return
+        if lib.ag_guard_flag(token, lib.AG_CLOSING, 0) == lib.AG_CLOSED:
+            return
+        with context.bound() if context and context.is_alive else contextlib.nullcontext():
+            result = give_back()
+        if type(result) is int and result >= _LEAST_CODE:
+            raise runtime_failure(result, "release an owned handle", calls.failed_function())
+        lib.ag_guard_forget(token)
+
+    release.custom[token] = call_release
+
+
+def check(result: Any) -> Any:
+    """Unpack what a pyACL call returned, or raise `AclError` if its code, which is last, is not 0.
+
+    Gives None for a bare code, the value for `(value, code)`, and else a tuple of the values.
+    """
+    *values, code = result if isinstance(result, tuple) and result else (result,)
+    if not isinstance(code, int) or isinstance(code, bool):
+        raise InputTypeError(f"check takes a pyACL code, or a tuple that ends in one, not {result!r}.")
+    if code:
+        loader.watch()
+        raise runtime_failure(code, "complete an ACL call", calls.failed_function())
+    return tuple(values) if len(values) > 1 else values[0] if values else None

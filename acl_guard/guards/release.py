@@ -1,0 +1,165 @@
+"""Releases a handle by its token alone, so that closing, teardown and the collector agree."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import os
+import queue
+import sys
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from acl_guard.errors import AclError, AclTimeoutError
+from acl_guard.guards import waits
+from acl_guard.guards.failures import ensure, log_warning
+from acl_guard.guards.waits import Deadline, Work
+from acl_guard.runtime.core import KINDS, lib
+
+CLOSE_SECONDS = 60.0
+GRACE_SECONDS = 0.1
+"""What work is given that has stalled already, or after Ctrl-C."""
+_DRAIN_SECONDS = 1.0
+
+Release = Callable[[Deadline], None]
+
+custom: dict[int, Release] = {}
+"""For the tokens that Python releases, how."""
+viewers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+"""For pinned memory's token, the object that all numpy views of it keep alive."""
+after_late_release: list[Callable[[], None]] = []
+
+
+def patience(timeout: float | None = CLOSE_SECONDS) -> Deadline:
+    """How long a close may wait. After Ctrl-C, what is busy is left to the driver."""
+    interrupted = KeyboardInterrupt in (sys.exc_info()[0], getattr(sys, "last_type", None))
+    return Deadline(GRACE_SECONDS if interrupted and not hasattr(sys, "ps1") else timeout)
+
+
+def release(token: int, deadline: Deadline) -> None:
+    """Wait for the handle's work, then release it. If that fails it stays, and is reported."""
+    try:
+        if token in custom:
+            custom[token](deadline)
+        elif not deadline.retry_while_busy(lambda: _start_closing(token)):
+            _release_closing(token, deadline)
+    except BaseException:
+        lib.ag_guard_flag(token, lib.AG_STUCK, 0)
+        raise
+    custom.pop(token, None)
+    waits.marks.pop(token, None)
+
+
+def finish(streams: Iterable[Work], deadline: Deadline) -> None:
+    """Wait for streams on the way to a release."""
+    for work in streams:
+        try:
+            work.synchronize(Deadline(deadline.left(GRACE_SECONDS)) if work.has_stalled else deadline)
+        except AclTimeoutError:
+            work.has_stalled |= deadline.seconds >= CLOSE_SECONDS
+            raise
+
+
+def destroy(token: int, deadline: Deadline) -> None:
+    """Release a handle that nothing queued can be using."""
+    status = deadline.retry_while_busy(lambda: int(lib.ag_guard_release(token)))
+    ensure(0 if status == lib.AG_CLOSED else status, "release a handle")
+
+
+def _start_closing(token: int) -> int:
+    """Turn new operations away. Threads that only wait for a stream may go on doing so."""
+    status = int(lib.ag_guard_flag(token, lib.AG_CLOSING, 0))
+    return 0 if status == lib.AG_BUSY and _is_stream(token) else status
+
+
+def _is_stream(token: int) -> bool:
+    return bool(lib.ag_guard_slot(token).kind == KINDS["stream"])
+
+
+def _release_closing(token: int, deadline: Deadline) -> None:
+    if _is_stream(token):
+        work = Work.of(token)
+        try:
+            finish([work], deadline)
+        except AclTimeoutError:
+            raise
+        except AclError:  # Its work is over, though it failed.
+            with contextlib.suppress(AclError):
+                destroy(token, deadline)
+            raise
+        destroy(token, deadline)
+        work.synchronize(deadline)  # Lets go of what another thread queued at the last moment.
+        return
+    finish(waits.awaited(token), deadline)
+    viewer = viewers.get(token)  # Alive until the flag is set, so that its end sees the flag.
+    lib.ag_guard_flag(token, lib.AG_VIEWED if viewer else 0, lib.AG_STUCK)
+    if not viewer:
+        lib.ag_guard_flag(token, 0, lib.AG_MARKED | lib.AG_VIEWED)
+        destroy(token, deadline)
+
+
+class _Reaper:
+    """Does the releases that finalizers ask for. They may run anywhere, even in a host callback."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[Release] = deque()
+        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.lock = threading.RLock()
+        self.started = False
+        self.thread_id = 0
+
+    def run(self) -> None:
+        self.thread_id = threading.get_native_id()
+        while True:
+            with contextlib.suppress(queue.Empty):
+                self.wake.get(timeout=_DRAIN_SECONDS if self.jobs else None)
+            drain(0)
+
+
+_reaper = _Reaper()
+
+
+def release_later(job: Release) -> None:
+    """Have the private thread do a release. Takes no lock, so a finalizer may call it."""
+    _reaper.jobs.append(job)
+    _reaper.wake.put(None)
+    if not _reaper.started:
+        _reaper.started = True
+        with contextlib.suppress(RuntimeError):  # Then the next gate or close does it.
+            _thread.start_new_thread(_reaper.run, ())
+
+
+def drain(seconds: float = _DRAIN_SECONDS) -> None:
+    """Do the queued releases now. Those whose work is still running stay queued."""
+    deadline, released = Deadline(seconds), False
+    with _reaper.lock:
+        waiting = []
+        while _reaper.jobs:
+            job = _reaper.jobs.popleft()
+            try:
+                job(Deadline(deadline.left()))
+                released = True
+            except AclTimeoutError:
+                waiting.append(job)
+            except Exception as error:  # noqa: BLE001 (There is nobody to raise it to.)
+                log_warning(f"A dropped guard could not be released: {error}")
+        _reaper.jobs.extend(waiting)
+    for notify in after_late_release if released else ():
+        notify()
+
+
+def stop_reaper() -> int:
+    """Keep the private thread out of the runtime for good, and return its id."""
+    _reaper.lock.acquire(timeout=_DRAIN_SECONDS)
+    return _reaper.thread_id
+
+
+def _forget_parent() -> None:
+    global _reaper
+    _reaper = _Reaper()
+    custom.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parent)

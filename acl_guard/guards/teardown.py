@@ -1,0 +1,99 @@
+"""Releases the guards that are still open in a context, in the order that is safe."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+
+from acl_guard.errors import AclTimeoutError
+from acl_guard.guards import pool, release
+from acl_guard.guards.contexts import ContextRef
+from acl_guard.guards.failures import log_warning
+from acl_guard.guards.waits import Deadline, Work
+from acl_guard.runtime.core import KIND_NAMES, ffi, lib
+
+# Handles that Python releases, such as models, come before all of these: they may use them.
+_ORDER = ("device_memory", "host_memory", "event", "stream")
+
+
+def open_tokens(context: ContextRef, *, whole_device: bool) -> list[int]:
+    """The guards of a context, newest first. The default context adopts those of ended ones."""
+    device = context.device if whole_device else lib.AG_NO_DEVICE
+    tokens = ffi.new("uint64_t[]", 64)
+    while (count := lib.ag_guard_tokens(context.handle, device, tokens, len(tokens))) > len(tokens):
+        tokens = ffi.new("uint64_t[]", count)
+    return list(tokens[0:count])
+
+
+def kind_of(token: int) -> str:
+    """The kind of a token's handle, or "" if it is stale."""
+    return KIND_NAMES[int(lib.ag_guard_slot(token).kind)]
+
+
+def streams_of(context: ContextRef) -> list[Work]:
+    """The context's default stream, and those that guards own."""
+    tokens = [t for t in open_tokens(context, whole_device=False) if kind_of(t) == "stream"]
+    return [Work.of(token) for token in (*tokens, context.default_stream)]
+
+
+class Teardown:
+    """Goes on past errors, and raises the first at the end."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self.deadline = deadline
+        self._errors: list[Exception] = []
+        self._leaks: list[str] = []
+
+    def attempt(self, step: Callable[..., object], *arguments: object) -> None:
+        """Take one step."""
+        try:
+            step(*arguments)
+        except Exception as error:  # noqa: BLE001 (Raised by `conclude`.)
+            self._errors.append(error)
+
+    def empty(self, context: ContextRef, *, whole_device: bool) -> bool:
+        """Release what is open in a context, each as a leak. Returns whether its work is over."""
+        # Kernels that we never saw may be using any of its memory, so all streams finish first.
+        before = len(self._errors)
+        for work in streams_of(context):
+            self.attempt(release.finish, [work], self.deadline)
+        is_running = any(isinstance(e, AclTimeoutError) for e in self._errors[before:])
+        for engine in pool.pools_of(context):
+            self.attempt(engine.close, self.deadline)
+
+        tokens = open_tokens(context, whole_device=whole_device)
+        tokens = [token for token in tokens if not pool.is_pooled(token)]
+        for token in sorted(tokens, key=_turn):
+            if not lib.ag_guard_slot(token).flags & lib.AG_VIEWED:
+                self._note_leak(token)
+            if not is_running:
+                self.attempt(release.release, token, self.deadline)
+        return not is_running
+
+    def conclude(self, owner: str) -> None:
+        """Warn of the leaks, and raise the first error."""
+        if self._leaks:
+            more = f", and {len(self._leaks) - 5:,} more" * (len(self._leaks) > 5)
+            message = f"Still open when their {owner} closed: {', '.join(self._leaks[:5])}{more}."
+            try:
+                warnings.warn(message, ResourceWarning, stacklevel=4)
+            except ResourceWarning:  # As an error it would hide the gate's, which says more.
+                log_warning(message)
+        if self._errors:
+            raise self._errors[0]
+
+    def _note_leak(self, token: int) -> None:
+        from acl_guard.ledger import own
+        from acl_guard.report.text import format_site
+
+        site = own.site_of(token)
+        was_known = lib.ag_guard_slot(token).flags & (lib.AG_DROPPED | lib.AG_TORN_DOWN)
+        if site.kind and not site.held and not was_known:
+            where = format_site(site.stack) if len(self._leaks) < 5 else ""
+            self._leaks.append(f"{site.kind.replace('_', ' ')} from {where}")
+        lib.ag_guard_flag(token, lib.AG_TORN_DOWN, 0)
+
+
+def _turn(token: int) -> int:
+    kind = kind_of(token)
+    return _ORDER.index(kind) if kind in _ORDER else -1
