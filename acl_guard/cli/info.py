@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
             f"{getattr(limits, name) or 'unknown'} {name}" for name in limits._fields[1:]
         ),
         "ledgers": folder.location(),
-        "tracked": f"{len(present)} of {len(tracked)} functions; the rest if their library is loaded",
+        "tracked": f"{len(present)} of {len(tracked)} functions; others once they are loaded",
         "kinds": ", ".join(name for name, number in KINDS.items() if number in kinds),
     }
     for name, value in facts.items():

@@ -106,7 +106,9 @@ class Guard(Closing):
         lib.ag_guard_flag(token, lib.AG_DROPPED, 0)
         release.release_later(functools.partial(release.release, token))
         if is_open:
-            message = f"The {self._name} made at {where} was never closed. Use it in a `with` block."
+            message = (
+                f"The {self._name} made at {where} was never closed. Use it in a `with` block."
+            )
             warnings.warn(message, ResourceWarning, stacklevel=3)
 
 
@@ -127,7 +129,9 @@ def token_or_raise(result: int, doing: str) -> int:
 def whole_number(value: Any, what: str, most: int = 2**63 - 1) -> int:
     """`value` as an integer from 0 to `most`, or an error that says what `what` must be."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise InputTypeError(f"{what} must be a whole number, not {value!r}. Convert it with int().")
+        raise InputTypeError(
+            f"{what} must be a whole number, not {value!r}. Convert it with int()."
+        )
     try:
         number = operator.index(value)
     except TypeError as error:

@@ -76,7 +76,9 @@ class Buffer(Guard):
         if not isinstance(dst, Buffer):
             dst = arrays.as_array(dst)
             if not arrays.is_writable(dst):
-                raise InputError("The destination is read-only. Give a writable array or bytearray.")
+                raise InputError(
+                    "The destination is read-only. Give a writable array or bytearray."
+                )
             if not arrays.is_contiguous(dst):
                 self._copy_to_scattered(dst, stream)
                 return
@@ -184,7 +186,9 @@ class View(Buffer):
     def __del__(self) -> None:
         if self._is_root and lib:
             flags = lib.ag_guard_slot(self._token).flags
-            if flags & lib.AG_BORROWED or not (flags & lib.AG_GUARDED or waits.awaited(self._token)):
+            if flags & lib.AG_BORROWED or not (
+                flags & lib.AG_GUARDED or waits.awaited(self._token)
+            ):
                 marks.pop(self._token, None)
                 lib.ag_guard_forget(self._token)
 

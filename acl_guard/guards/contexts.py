@@ -30,7 +30,9 @@ class ContextRef(NamedTuple):
         if not self.is_alive:
             raise failure(lib.AG_CLOSED, "bind this thread to a device")
         if calls.current_context() != self.handle:
-            ensure(calls.call("aclrtSetCurrentContext", self.handle), "bind this thread to a device")
+            ensure(
+                calls.call("aclrtSetCurrentContext", self.handle), "bind this thread to a device"
+            )
 
     @contextlib.contextmanager
     def bound(self) -> Iterator[None]:

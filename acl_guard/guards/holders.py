@@ -53,7 +53,9 @@ def retries(status: int, doing: str, index: int, seconds: float) -> Iterator[Non
     """
     error = failures.failure(status, doing)
     is_busy = status == BUSY
-    if not is_busy and (not isinstance(error, errors.StreamsExhaustedError) or lib.ag_fault_fired()):
+    if not is_busy and (
+        not isinstance(error, errors.StreamsExhaustedError) or lib.ag_fault_fired()
+    ):
         raise error
     device = _physical(index)
     others = list(_others(device))
@@ -141,7 +143,9 @@ def pool_exhausted(
 ) -> errors.EventsExhaustedError:
     """The error for a pool that stayed full, naming the call sites that hold its leases."""
     groups = merge(Group(own.site_of(token), 1, 0) for token in leases)
-    size = f"all {capacity:.0f} of the pool's" if len(leases) + queued >= capacity else "the device's"
+    size = (
+        f"all {capacity:.0f} of the pool's" if len(leases) + queued >= capacity else "the device's"
+    )
     lines = [
         f"No event came free in {seconds:g} s: {size} event IDs are in use",
         *(f"  leased: {format_holder(group)}" for group in groups[:_MOST_SHOWN]),

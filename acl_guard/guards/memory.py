@@ -33,7 +33,7 @@ def _first_malloc(nbytes: int, policy: int, scope: int) -> int:
     global _malloc
     loader.load()
     _malloc = lib.ag_guard_malloc
-    return _malloc(nbytes, policy, scope)
+    return int(_malloc(nbytes, policy, scope))
 
 
 _malloc = _first_malloc

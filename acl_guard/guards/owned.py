@@ -33,7 +33,9 @@ class Owned(Guard, Generic[_Handle]):
 
     def __init__(self, handle: _Handle, release: Callable[[_Handle], object]) -> None:
         if not callable(release):
-            raise InputTypeError(f"Owned needs a function that releases the handle, not {release!r}.")
+            raise InputTypeError(
+                f"Owned needs a function that releases the handle, not {release!r}."
+            )
         loader.watch()
         number = getattr(handle, "value", handle)
         number = number if isinstance(number, int) and 0 <= number < 2**64 else 2**64 - 1
@@ -83,7 +85,9 @@ def check(result: Any) -> Any:
     """
     *values, code = result if isinstance(result, tuple) and result else (result,)
     if not isinstance(code, int) or isinstance(code, bool):
-        raise InputTypeError(f"check takes a pyACL code, or a tuple that ends in one, not {result!r}.")
+        raise InputTypeError(
+            f"check takes a pyACL code, or a tuple that ends in one, not {result!r}."
+        )
     if code:
         loader.watch()
         raise runtime_failure(code, "complete an ACL call", calls.failed_function())

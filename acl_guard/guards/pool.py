@@ -150,7 +150,7 @@ class Pool:
             raise failure(status, "make a stream wait for an event")
 
     def reap(self, *, thoroughly: bool = True) -> None:
-        """Take back the events that are quiet. Unless `thoroughly`, stop at the first that is not."""
+        """Take back the quiet events. Unless `thoroughly`, stop at the first that is not."""
         with self._lock:
             quiet, pending = [], self.pending
             for _ in range(len(pending)):
@@ -272,13 +272,14 @@ class Pool:
             if spare := self._take_at_once() if not self.is_closed else self._create():
                 try:
                     status = deadline.retry_while_busy(
-                        lambda: int(lib.ag_guard_swap(entry.event, spare.event))  # noqa: B023
+                        lambda: int(lib.ag_guard_swap(entry.event, spare.event))
                     )
                     if status:
                         raise failure(status, "record an event")
                     for name in ("fences", "is_spoilt", "producer", "waiters"):
                         ours, its = getattr(entry, name), getattr(spare, name)
-                        setattr(entry, name, its), setattr(spare, name, ours)
+                        setattr(entry, name, its)
+                        setattr(spare, name, ours)
                 finally:
                     self.pending.append(spare)
                 return
@@ -392,7 +393,9 @@ def _shared_pool(context: ContextRef, lone_flags: int) -> Pool:
         if pool is None or pool.is_closed:
             for ended in [key for key in _shared if not key[0].is_alive]:
                 del _shared[ended]
-            pool = Pool(context, flags=lone_flags) if lone_flags else Pool(context, default_capacity())
+            pool = (
+                Pool(context, flags=lone_flags) if lone_flags else Pool(context, default_capacity())
+            )
             _shared[context, lone_flags] = pool
         return pool
 

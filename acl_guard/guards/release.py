@@ -56,7 +56,9 @@ def finish(streams: Iterable[Work], deadline: Deadline) -> None:
     """Wait for streams on the way to a release."""
     for work in streams:
         try:
-            work.synchronize(Deadline(deadline.left(GRACE_SECONDS)) if work.has_stalled else deadline)
+            work.synchronize(
+                Deadline(deadline.left(GRACE_SECONDS)) if work.has_stalled else deadline
+            )
         except AclTimeoutError:
             work.has_stalled |= deadline.seconds >= CLOSE_SECONDS
             raise

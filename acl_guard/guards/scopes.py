@@ -44,7 +44,7 @@ class Block:
         self.resume()
 
     def resume(self) -> None:
-        """Make it the innermost block, of this task for guards and of this thread for other code."""
+        """Make it the innermost block: of this task for guards, of this thread for other code."""
         self.outer: Block | None = _innermost_open(_current_block.get())
         self.is_open = True
         self._thread_blocks = _thread.open

@@ -54,7 +54,7 @@ class Stream(Guard):
         return 0 if handle == self._context_handle else handle
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Wait for all that is queued now. After an `AclTimeoutError` that work is still pending."""
+        """Wait for all that is queued now. After an `AclTimeoutError` it is still pending."""
         deadline = Deadline(timeout)
         self._handle()
         self._work.synchronize(deadline)

@@ -10,6 +10,9 @@ from acl_guard.guards import pool, release
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import log_warning
 from acl_guard.guards.waits import Deadline, Work
+from acl_guard.ledger import own
+from acl_guard.ledger.model import Group
+from acl_guard.ledger.snapshot import merge
 from acl_guard.runtime.core import KIND_NAMES, ffi, lib
 
 # Handles that Python releases, such as models, come before all of these: they may use them.
@@ -42,7 +45,7 @@ class Teardown:
     def __init__(self, deadline: Deadline) -> None:
         self.deadline = deadline
         self._errors: list[Exception] = []
-        self._leaks: list[str] = []
+        self._leaks: list[Group] = []
 
     def attempt(self, step: Callable[..., object], *arguments: object) -> None:
         """Take one step."""
@@ -73,8 +76,12 @@ class Teardown:
     def conclude(self, owner: str) -> None:
         """Warn of the leaks, and raise the first error."""
         if self._leaks:
-            more = f", and {len(self._leaks) - 5:,} more" * (len(self._leaks) > 5)
-            message = f"Still open when their {owner} closed: {', '.join(self._leaks[:5])}{more}."
+            from acl_guard.report.text import format_holder
+
+            groups = merge(self._leaks)
+            more = f", and more from {len(groups) - 5:,} other sites" * (len(groups) > 5)
+            shown = ", ".join(map(format_holder, groups[:5]))
+            message = f"Still open when their {owner} closed: {shown}{more}."
             try:
                 warnings.warn(message, ResourceWarning, stacklevel=4)
             except ResourceWarning:  # As an error it would hide the gate's, which says more.
@@ -83,14 +90,9 @@ class Teardown:
             raise self._errors[0]
 
     def _note_leak(self, token: int) -> None:
-        from acl_guard.ledger import own
-        from acl_guard.report.text import format_site
-
-        site = own.site_of(token)
-        was_known = lib.ag_guard_slot(token).flags & (lib.AG_DROPPED | lib.AG_TORN_DOWN)
-        if site.kind and not site.held and not was_known:
-            where = format_site(site.stack) if len(self._leaks) < 5 else ""
-            self._leaks.append(f"{site.kind.replace('_', ' ')} from {where}")
+        slot, site = lib.ag_guard_slot(token), own.site_of(token)
+        if site.kind and not site.held and not slot.flags & (lib.AG_DROPPED | lib.AG_TORN_DOWN):
+            self._leaks.append(Group(site, 1, slot.bytes))
         lib.ag_guard_flag(token, lib.AG_TORN_DOWN, 0)
 
 

@@ -116,7 +116,7 @@ class _Synchronizer(threading.Thread):
 
 
 class Work:
-    """What guards have queued on one stream, counted so that a buffer can wait for just its part."""
+    """What guards have queued on one stream, counted so that a buffer knows when it is free."""
 
     def __init__(self, token: int) -> None:
         self.token = token

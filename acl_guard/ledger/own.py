@@ -55,7 +55,7 @@ def coverage() -> Coverage:
 
 
 def groups_since(serial: int, wanted: GateFilter) -> list[Group]:
-    """The handles acquired after `serial` and never released. Older ones add nothing to the cost."""
+    """The handles acquired after `serial` and never released. Older ones cost nothing."""
     found = decode.collect(functools.partial(lib.ag_group_since, serial))
     chosen = [raw for raw in found if wanted(raw.gate, raw.last_serial)]
     return decode.read_groups(header(), chosen, _names()) if chosen else []

@@ -47,7 +47,7 @@ class Snapshot:
 
     @property
     def has_activity(self) -> bool:
-        """Whether the process has called ACL, or may have. A launcher that only loads it has not."""
+        """Whether the process has called ACL, or may have. Only loading it does not count."""
         blind = self.coverage.gaps.keys() - {"late-attach"}
         return bool(self.coverage.calls or self.calls or self.groups or self.findings or blind)
 

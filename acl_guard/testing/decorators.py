@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import AsyncGenerator, Generator, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import wrapt
 
@@ -62,8 +62,7 @@ def gated(function: _Function, *, strict: bool) -> _Function:
         inspect.isasyncgenfunction: stream,
     }
     wrapper = next((wrapper for is_sort, wrapper in wrappers.items() if is_sort(inner)), call)
-    wrapped: _Function = wrapt.decorator(wrapper)(function)
-    return wrapped
+    return cast(_Function, wrapt.decorator(wrapper)(cast(Any, function)))
 
 
 @contextlib.contextmanager
