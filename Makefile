@@ -4,13 +4,17 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find csrc stubs -type f -not -name '*.pyc') CMakeLists.txt
 C_FILES = $(shell find csrc stubs tests benchmarks examples -name '*.[ch]')
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-shared lint bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.built $(VENV)/.test
 	$(BIN)/pytest -n 2
+
+# Against the vendor's recorded results and sample files, which are not ours to ship.
+test-shared: $(VENV)/.built $(VENV)/.test
+	$(BIN)/pytest -n 2 tests/shared
 
 bench: $(VENV)/.built $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)

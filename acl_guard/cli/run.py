@@ -22,8 +22,8 @@ from acl_guard.report.json import to_json
 from acl_guard.runtime import core, loader
 
 _PASSED_ON = {
-    getattr(signal, f"SIG{name}")
-    for name in ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "WINCH"]
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH),
 }
 _SENT_BY_TERMINAL = 0x80  # SI_KERNEL. The program is in our process group, so it has it already.
 _TIDY_SECONDS = 2.0
