@@ -13,7 +13,6 @@ ACCEPTED(aclrtSetStreamOverflowSwitch)
 ACCEPTED(aclrtDeviceEnablePeerAccess)
 ACCEPTED(aclrtMemSetPidToShareableHandle)
 ACCEPTED(aclAppLog)
-REFUSED(aclGetDeviceCapability)
 REFUSED(aclrtBinaryGetFunction)
 REFUSED(aclrtGetFunctionAddr)
 
@@ -27,6 +26,19 @@ static aclError answer(int32_t *out, int32_t value) {
     REQUIRE(out != NULL);
     *out = value;
     return OK;
+}
+
+/* Cube cores, vector cores and bytes of L2 cache. Every chip gets the same plausible figures. */
+static aclError get_capability(int32_t device, int which, int64_t *value) {
+    static const int64_t capabilities[] = {24, 48, 192 << 20};
+    REQUIRE(value != NULL && which >= 0 && which <= 2);
+    TRY(check_device(device));
+    *value = capabilities[which];
+    return OK;
+}
+
+API aclError aclGetDeviceCapability(uint32_t deviceId, int deviceInfo, int64_t *value) {
+    return CALL(get_capability((int32_t)deviceId, deviceInfo, value));
 }
 
 API aclError aclrtGetSysParamOpt(int opt, int64_t *value) {

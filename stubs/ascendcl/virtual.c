@@ -51,10 +51,10 @@ static void on_range_free(Object *object) {
 }
 
 static aclError reserve(void **pointer, size_t size) {
-    int device;
+    int device = NO_DEVICE;
     REQUIRE(pointer != NULL);
     REQUIRE(size > 0);
-    TRY(current_device(&device));
+    current_device(&device); /* It needs none: torch_npu reserves before it sets a device. */
     char *start = mmap(NULL, size, PROT_NONE, RESERVED, -1, 0);
     if (start == MAP_FAILED)
         return fail(RT_MEMORY_ALLOCATION, "Failed to reserve %zu bytes of addresses", size);
@@ -209,7 +209,7 @@ static aclError map(char *start, size_t size, size_t offset, aclrtDrvMemHandle h
     Mapping *mapping = must(malloc(sizeof *mapping));
     *mapping = (Mapping){
         {.on_close = on_mapping_close}, object_hold(range), object_hold(physical), start, size};
-    object_open(&mapping->object, MAPPING, (uintptr_t)start, range->object.device);
+    object_open(&mapping->object, MAPPING, (uintptr_t)start, physical->object.device);
     return OK;
 }
 

@@ -132,6 +132,14 @@ def test_each_retain_of_physical_memory_owes_a_free(rt):
     )
 
 
+def test_a_range_can_be_reserved_before_any_device_is_set(idle):
+    check_pair(
+        ["virtual_range"],
+        lambda: idle.get("ReserveMemAddress", 1 << 21, 0, 0, 0),
+        idle.ReleaseMemAddress,
+    )
+
+
 def test_the_wrong_release_frees_nothing(rt):
     picture = rt.get("dvppMalloc", 8)
     assert rt.Free(picture) == rt.dvppFree(rt.device()) == 107000
