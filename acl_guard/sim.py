@@ -9,13 +9,13 @@ import json
 import math
 import operator
 import os
-import sysconfig
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, SupportsIndex
 
-from acl_guard.errors import InputError, InputTypeError
+from acl_guard.errors import InputError, InputTypeError, RuntimeNotFoundError
+from acl_guard.runtime import loader
 
 
 class _HasHandle(Protocol):
@@ -58,8 +58,9 @@ class Usage:
 
 
 def library_path() -> str:
-    """The path of the simulated `libascendcl.so`, to load or to link against."""
-    return sysconfig.get_path("platlib") + "/_acl_guard/sim/libascendcl.so"
+    """The simulated library to load or link: the one in `ACL_GUARD_RUNTIME`, else the default."""
+    chosen = os.environ.get("ACL_GUARD_RUNTIME", "")
+    return chosen if loader.is_simulator(chosen) else loader.simulator_path()
 
 
 def configure(**changes: str | float | os.PathLike[str] | None) -> None:
@@ -159,11 +160,16 @@ def _read_json(address: int) -> dict[str, Any]:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(library_path())
+    runtime = loader.load("sim")
+    if not runtime.simulated:
+        raise RuntimeNotFoundError(
+            f"acl_guard.sim controls only the simulator, and this process uses {runtime.path}. "
+            "Start it with ACL_GUARD_RUNTIME=sim."
+        )
+    library = ctypes.CDLL(runtime.path)
     pointer, text = ctypes.c_void_p, ctypes.c_char_p
     signatures: dict[str, tuple[Any, list[Any]]] = {
         "aclsimConfigure": (text, [ctypes.c_size_t, pointer, pointer]),
-        "aclsimSettingsError": (text, []),
         "aclsimSettings": (pointer, []),
         "aclsimUsage": (pointer, []),
         "aclsimFreeText": (None, [pointer]),
@@ -173,6 +179,4 @@ def _library() -> ctypes.CDLL:
     for name, (result, arguments) in signatures.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
-    if problem := library.aclsimSettingsError():
-        raise InputError(os.fsdecode(problem))
     return library

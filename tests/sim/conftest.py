@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from acl_guard import sim
+from acl_guard.runtime import loader
 
 
 class Runtime:
@@ -106,7 +107,7 @@ def rt(idle):
 
 @pytest.fixture
 def folder():
-    return Path(sim.library_path()).parent
+    return Path(loader.simulator_path()).parent
 
 
 @pytest.fixture
