@@ -160,7 +160,7 @@ def _read_json(address: int) -> dict[str, Any]:
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    runtime = loader.load("sim")
+    runtime = loader.load(library_path())
     if not runtime.simulated:
         raise RuntimeNotFoundError(
             f"acl_guard.sim controls only the simulator, and this process uses {runtime.path}. "

@@ -66,3 +66,9 @@ def test_it_is_found_only_when_the_simulator_is_chosen(run):
     source = "from importlib.util import find_spec; print(find_spec('acl'))"
     for runtime in ("", "/usr/local/Ascend/cann/lib64/libacl_rt.so"):
         assert "_acl_guard" not in run(source, "", ACL_GUARD_RUNTIME=runtime, PYTHONPATH="")
+
+
+def test_the_controls_see_what_it_did_before_they_were_imported(run, folder):
+    source = "rt.set_device(0); from acl_guard import sim; print(sim.usage().devices)"
+    for runtime in ("sim", folder / "split/libascendcl.so", folder / "old/libascendcl.so"):
+        assert run(source, ACL_GUARD_RUNTIME=runtime) == "1"
