@@ -6,11 +6,17 @@ C_FILES = $(shell find csrc stubs tests benchmarks examples -name '*.[ch]')
 
 .PHONY: demo test test-shared lint bench clean
 
+.PHONY: demo test test-clients lint bench clean
+
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.built $(VENV)/.test
 	$(BIN)/pytest -n 2
+
+# These need Chromium and Prometheus.
+test-clients: $(VENV)/.built $(VENV)/.test
+	$(BIN)/pytest tests/clients
 
 # Against the vendor's recorded results and sample files, which are not ours to ship.
 test-shared: $(VENV)/.built $(VENV)/.test

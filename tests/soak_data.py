@@ -76,3 +76,16 @@ def full_snapshot():
         stream_ops=(StreamOp("wait", 2**63 + 8, 16, 24, stack, True),),
         stream_ops_complete=False,
     )
+
+
+HOSTILE = '</script><img src=x onerror="document.title=1">[red]{{7*7}}\x1b[2J\n\udcff\\"'
+
+
+def hostile_job(folder):
+    """Three ranks whose every text is `HOSTILE`. One grows, and one has leaked."""
+    place = Site("device_memory", (Frame(HOSTILE, 1, HOSTILE),), 0, HOSTILE, HOSTILE)
+    for rank, state in enumerate(["live", "live", "exited"]):
+        owner = process(rank, state, host=HOSTILE, program=HOSTILE)
+        series = {place: MIB * (1 + np.arange(30) * (rank == 0))}
+        record(folder / f"{rank}.aclrec", series, owner=owner)
+    return folder

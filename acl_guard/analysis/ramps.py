@@ -89,7 +89,7 @@ def _sharp_parts(y: Floats) -> tuple[Floats, list[Floats]]:
     standing_out = rises - np.maximum(np.maximum(around[:-4], around[4:]), 0)
     largest = int(standing_out.argmax())
     places = np.arange(len(y))
-    jump = [(places > largest) * 1.0] if standing_out[largest] > 4 * usual else []
+    jump = [(places > largest).astype(float)] if standing_out[largest] > 4 * usual else []
     excess = np.maximum(np.abs(rises) / usual - 3, 0)
     # A block is steep only if the series passes through it. The top of a spike is plain noise.
     through = np.minimum(excess[:-1], excess[1:]) * (rises[:-1] * rises[1:] > 0)

@@ -52,8 +52,11 @@ def _may_climb(levels: Floats, errors: float) -> NDArray[np.bool_]:
     higher = late.max(axis=1) > middle.max(axis=1)
     noise = blocks.local_noise(levels)[:, None]
     rises = np.diff(levels)
-    steepest = np.arange(len(rises)), rises.argmax(axis=1)
-    rises[steepest] = np.minimum(rises[steepest], 4 * noise[:, 0])
+    # One jump proves nothing. Within a block, it shows as two rises.
+    pair = (rises[:, :-1] + rises[:, 1:]).argmax(axis=1)[:, None] + [0, 1]
+    steepest = np.arange(len(rises))[:, None], pair
+    sharp = rises[steepest].sum(axis=1, keepdims=True) > 8 * noise
+    rises[steepest] = np.where(sharp, blocks.middle(rises)[:, None], rises[steepest])
     # The slope of a straight line through each of several last stretches, in standard errors.
     places = np.arange(1, count)[:, None]
     lengths = np.maximum(np.array([0.8, 0.5, 0.25, 0.1]) * count, 3).astype(int)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from acl_guard.ledger.model import Site
-from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.ledger.model import Group, Site
+from acl_guard.ledger.snapshot import Snapshot, largest_first
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -43,20 +44,34 @@ class History:
     def __len__(self) -> int:
         return len(self.time)
 
-    def since(self, time: float) -> History:
-        """The samples from the last one at or before `time`."""
-        cut = slice(max(int(np.searchsorted(self.time, time, "right")) - 1, 0), None)
-        return replace(
-            self,
-            time=self.time[cut],
-            step=self.step[cut],
-            counts=self.counts[:, cut],
-            bytes=self.bytes[:, cut],
-            rss=self.rss[cut],
-            io_pressure=self.io_pressure[cut],
-            calls_in_flight=self.calls_in_flight[cut],
-            devices={
-                index: {name: series[cut] for name, series in figures.items()}
-                for index, figures in self.devices.items()
-            },
+    def at(self, time: float) -> Snapshot:
+        """The totals of the last sample at or before `time`, or else of the first."""
+        n = max(int(np.searchsorted(self.time, time, "right")) - 1, 0)
+        process = self.latest.process
+        groups = (
+            Group(site, int(count), int(nbytes), pid=process.pid, rank=process.rank)
+            for site, count, nbytes in zip(
+                self.sites, self.counts[:, n], self.bytes[:, n], strict=True
+            )
+            if count
         )
+        return Snapshot(
+            process, float(self.time[n]), tuple(largest_first(groups)), step=int(self.step[n])
+        )
+
+    def amounts(self, wanted: Callable[[Site], bool]) -> Floats:
+        """What the wanted sites had open together: bytes of memory, or else a count."""
+        total = np.zeros(len(self))
+        for row, site in enumerate(self.sites):
+            if not site.reclaimed and wanted(site):
+                total += self.bytes[row] if is_memory(site.kind) else self.counts[row]
+        return total
+
+    def on_device(self, kind: str, index: int | None) -> Floats:
+        """The `amounts` of one kind on one device."""
+        return self.amounts(lambda site: (site.kind, site.device) == (kind, index))
+
+
+def is_memory(kind: str) -> bool:
+    """Whether handles of this kind are measured in bytes."""
+    return kind.endswith("memory")

@@ -99,3 +99,16 @@ def _figure(path: str, pattern: str) -> float | None:
     except OSError:
         return None
     return float(match[1]) if match else None
+
+
+def has_ended(process: Process) -> bool:
+    """Whether a recorded process is known to be gone. One on another host may not be."""
+    if process.state != "live":
+        return True
+    if process.host != socket.gethostname():
+        return False
+    try:
+        status = Path(f"/proc/{process.pid}/stat").read_bytes()
+    except OSError:
+        return True
+    return status.rpartition(b") ")[2].startswith(b"Z")

@@ -1,0 +1,87 @@
+"""Merges equal sites across the processes of a job, and names those that differ."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from acl_guard.analysis.capacity import amount
+from acl_guard.ledger.history import is_memory
+from acl_guard.ledger.model import Group, Process, Site
+from acl_guard.ledger.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How much each process has from one site, in bytes or handles."""
+
+    site: Site
+    amounts: dict[Process, int]
+
+    @property
+    def typical(self) -> int:
+        """The median."""
+        return statistics.median_low(self.amounts.values())
+
+    @property
+    def outliers(self) -> list[Process]:
+        """The few that hold far more than the rest, largest first."""
+        bar = 2 * self.typical + (2**20 if is_memory(self.site.kind) else 8)
+        above = [process for process, held in self.amounts.items() if held > bar]
+        few = len(above) <= max(len(self.amounts) // 4, 1)
+        return sorted(above, key=lambda process: -self.amounts[process]) if few else []
+
+
+def common(site: Site) -> Site:
+    """What a site has in common with the same line on another rank, which has another device."""
+    return Site(site.kind, site.stack, None, site.function, "", site.held, site.indirect)
+
+
+def spreads(snapshots: Sequence[Snapshot]) -> dict[Site, Spread]:
+    """Every site of the job. Each rank counts at each site, with 0 if it has nothing from there.
+
+    A process that exited has given back what it could, so it compares with nothing.
+    """
+    running = [s for s in snapshots if s.has_activity and s.process.state != "exited"]
+    ranked = [snapshot for snapshot in running if snapshot.process.rank is not None]
+    peers = ranked or running
+    amounts: dict[Site, list[int]] = {}
+    for n, snapshot in enumerate(peers):
+        for group in snapshot.by_site():
+            site = common(group.site)
+            row = amounts.get(site) or amounts.setdefault(site, [0] * len(peers))
+            row[n] += amount(group)
+    processes = [snapshot.process for snapshot in peers]
+    return {
+        site: Spread(site, dict(zip(processes, row, strict=True))) for site, row in amounts.items()
+    }
+
+
+def name(process: Process) -> str:
+    """Such as `rank 2 (pid 4121 on node7)`."""
+    where = f"pid {process.pid} on {process.host}"
+    attempt = f", attempt {process.attempt}" if process.attempt else ""
+    return where if process.rank is None else f"rank {process.rank} ({where}{attempt})"
+
+
+def names(processes: Iterable[Process]) -> str:
+    """As `numbers`, but a single process is named in full."""
+    processes = list(processes)
+    return name(processes[0]) if len(processes) == 1 else numbers(processes)
+
+
+def numbers(owners: Sequence[Process | Group], most: int = 8) -> str:
+    """Such as `ranks 0-3, 7` or `pids 81, 95`."""
+    ranked = all(owner.rank is not None for owner in owners)
+    distinct = sorted({(owner.rank or 0) if ranked else owner.pid for owner in owners})
+    runs: list[list[int]] = []
+    for number in distinct:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    words = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+    more = f" and {sum(b - a + 1 for a, b in runs[most:])} more" if runs[most:] else ""
+    noun = ("rank" if ranked else "pid") + "s" * (len(distinct) > 1)
+    return f"{noun} {', '.join(words[:most])}{more}"
