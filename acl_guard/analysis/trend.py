@@ -31,6 +31,34 @@ class Trend(NamedTuple):
 
 def find(time: Floats, series: Floats) -> dict[int, Trend]:
     """The rows of `series` that grow. It needs `FEWEST_SAMPLES` columns, at different times."""
+    count = len(time)
+    spacing = (time[count // 2] - time[0]) / (count // 2)
+    if count < 8 * FEWEST_SAMPLES or spacing < 1.5 * np.median(np.diff(time[-count // 5 :])):
+        return _find_in_even(time, series)
+
+    # The recording was thinned. Slow noise would look white in the old part, and like a climb in
+    # the new, so the new part is thinned to match.
+    shuffled = np.random.default_rng(0).permutation(count)
+    stretches = (time[shuffled] - time[0]) // (spacing or 1)
+    even = np.union1d(shuffled[np.unique(stretches, return_index=True)[1]], [0, count - 1])
+    if len(even) < 4 * FEWEST_SAMPLES:
+        return _find_in_even(time, series)
+    found = _find_in_even(time[even], series[:, even])
+    found = {row: Trend(int(even[onset]), rate) for row, (onset, rate) in found.items()}
+
+    # A leak may be too new to show there. It counts once it has passed every earlier level.
+    new = count - count // 4
+    highest = series[:, count // 5 : new].max(axis=1)
+    rows = np.flatnonzero(series[:, -count // 32 :].min(axis=1) > highest)
+    for n, (onset, rate) in _find_in_even(time[new:], series[rows, new:]).items():
+        # Unless it is far steeper than before, it is the tail of what was judged above.
+        before = series[rows[n], new] - series[rows[n], 3 * count // 5]
+        if rate * (time[new] - time[3 * count // 5]) > 3 * before:
+            found.setdefault(int(rows[n]), Trend(new + onset, rate))
+    return found
+
+
+def _find_in_even(time: Floats, series: Floats) -> dict[int, Trend]:
     rows = np.flatnonzero(series.min(axis=1) < series.max(axis=1))
     varying = series[rows]
     fine, coarse = blocks.edges_of(len(time), 48), blocks.edges_of(len(time), 12)

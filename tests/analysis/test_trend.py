@@ -55,6 +55,28 @@ def test_a_leak_from_day_three_of_a_thinned_noisy_run():
     assert found.rate == pytest.approx(5, rel=0.1)
 
 
+def thinned_month(rng):
+    """The minutes that a recording keeps of 30 days."""
+    old = np.arange(0, 42_176, 32)
+    return np.concatenate([old + rng.integers(0, 32, len(old)), np.arange(42_176, 43_200)])
+
+
+def test_thinning_raises_no_alarm():
+    rng = np.random.default_rng(SEED)
+    kept = thinned_month(rng)
+    rows = [kept % period for period in rng.uniform(20, 5000, 200)]
+    rows += [rng.random(43_200)[kept // hold] for hold in rng.integers(2, 200, 200)]
+    rows += [-1e9 * np.exp(-kept / scale) for scale in (3000, 10_000)]
+    assert len(trend.find(kept * 60.0, np.array(rows))) <= 1
+
+
+def test_a_leak_in_the_last_hours_of_a_month():
+    rng = np.random.default_rng(SEED)
+    kept = thinned_month(rng)
+    found = find(np.maximum(kept - 42_900, 0) + 10 * rng.normal(size=len(kept)), kept)
+    assert kept[found.onset] == pytest.approx(42_900, abs=40)
+
+
 def test_a_jump_does_not_count_towards_the_rate():
     x = np.arange(500)
     assert find(x + 10_000 * (x > 300)).rate == pytest.approx(1, rel=0.1)
