@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from acl_guard.analysis.waits import Queues
 from acl_guard.doctor.model import Certainty, Evidence, Finding
-from acl_guard.doctor.ordering import Ordering, Step
+from acl_guard.doctor.ordering import Ordering, Step, erasure
 from acl_guard.ledger.model import Call, Stack
 from acl_guard.report.text import format_frame, site_index, source_line
 
@@ -31,7 +31,7 @@ def stuck_for_good(call: Call, ordering: Ordering) -> Finding | None:
         queues = ordering.queues(at_worst=at_worst).settled()
         for stream, last in _targets(call, ordering):
             if stream in queues.pending and queues.head(stream).origin.is_within(last.clock):
-                return _explain(queues, ordering, stream, "likely" if at_worst else "known")
+                return _explain(queues, stream, "likely" if at_worst else "known")
     return None
 
 
@@ -61,16 +61,14 @@ def _targets(call: Call, ordering: Ordering) -> list[tuple[int, Step]]:
     return [(record.op.stream, record)] if record else []
 
 
-def _explain(
-    queues: Queues[int, Step], ordering: Ordering, start: int, certainty: Certainty
-) -> Finding:
+def _explain(queues: Queues[int, Step], start: int, certainty: Certainty) -> Finding:
     trail = queues.trace(start)
     path = trail.paths[0] if trail.paths else trail.approach + trail.cycle
     evidence = []
     for stream in path:
         evidence.append(_quote(queues.head(stream).origin))
-        for record in queues.awaited(stream).values():
-            evidence.append(_quote(record.origin, ", behind a wait of its own"))
+        for awaited in queues.awaited(stream).values():
+            evidence.append(_quote(awaited.origin, ", behind a wait of its own"))
     if trail.cycle:
         ring = " -> ".join(f"stream {stream:#x}" for stream in (*trail.cycle, trail.cycle[0]))
         summary = (
@@ -80,9 +78,10 @@ def _explain(
         return Finding("deadlock", certainty, summary, tuple(evidence), advice)
     wait = queues.head(path[-1]).origin
     summary = f"Stream {wait.op.stream:#x} waits for event {wait.op.event:#x}, which"
-    if reset := ordering.culprit_reset(wait):
-        evidence += [_quote(step) for step in (wait.record, reset) if step]
-        if certainty == "known" or not wait.record:
+    record, reset = erasure(wait)
+    if reset and (record or not wait.event.is_whole):
+        evidence += [_quote(step) for step in (record, reset) if step]
+        if certainty == "known" or not record:
             summary += " was reset before that wait and not recorded again."
         else:
             summary += " has a reset that can run between its record and that wait, and erase it."

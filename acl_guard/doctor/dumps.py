@@ -16,6 +16,7 @@ from acl_guard.doctor.traces import Conclusion
 _PAIR = re.compile(r"\b(\w{1,32}) ?= ?(\d{1,20})\b")
 _LABEL = re.compile(r"sqe_type ?= ?\d+, *([A-Za-z][A-Za-z ]*)(?:,|\s*$)")
 _HOST_SYNC_FLAG = 0x8000
+_UNLISTED = "not in the dump"
 _KEPT_DUMPS = 64
 _SHOWN_PATHS = 4
 _SEE_THE_LINES = "To see the program's own lines, run it under `acl-guard run --stall 60`."
@@ -39,7 +40,7 @@ class _Stream:
         """The slots from head up to tail, round the ring."""
         if self.head == self.tail:
             return []
-        unlisted = Task("work", (), _Slot(self.head, "not in the dump", self.line))
+        unlisted = Task("work", (), _Slot(self.head, _UNLISTED, self.line))
         slots = {self.head: unlisted} | self.slots
         if self.head < self.tail:
             return [slots[at] for at in sorted(slots) if self.head <= at < self.tail]
@@ -92,7 +93,10 @@ class DumpReader:
             awaited = {holder for name in waiting for holder in queues.awaited(name)}
             # Without the timeout's own line, start from a stream that nobody waits for.
             starts = dump.timeouts or sorted(waiting, key=awaited.__contains__)
-            for start in [name for name in starts if name in queues.pending][:1]:
+            listed = [name for name in starts if name in queues.pending]
+            for start in [name for name in listed if queues.head(name).origin.label != _UNLISTED][
+                :1
+            ]:
                 yield _explain(dump, queues, start)
 
     def _dump_for(self, pid: int | None, stream: int, time: float) -> _Dump:
@@ -116,6 +120,8 @@ def _task(values: dict[str, int], line: Evidence) -> Task[_Slot]:
         return Task("wait", (values["event_id"],), slot)
     if "event_id" in values and label.lower() == "event record":
         return Task("record", (values["event_id"],), slot)
+    if "event wait".startswith(label.lower()):  # The line was cut off.
+        slot = slot._replace(label=_UNLISTED)
     return Task("work", (), slot)
 
 

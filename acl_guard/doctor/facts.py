@@ -12,10 +12,8 @@ from acl_guard.units import format_size
 Reader = Callable[[ProcessLog, Evidence, float], None]
 
 _FIELD = re.compile(r"(\w{1,32}):? ?\[([^\[\]]{0,128})\]")
-_MEMORY = re.compile(
-    r"(\w{1,32}) (dev\d+ )?Mem stats.{0,16}module_name=(\w+)"
-    r".{0,32}?current_alloced_size=(\d{1,20})\D"
-)
+_MEMORY = re.compile(r" Mem stats.{0,16}module_name=(\w+).{0,32}?current_alloced_size=(\d{1,20})\D")
+_MEMORY_KIND = re.compile(r"\b(\w+)( dev\d+)?$")
 _SHOWN_MODULES = 4
 _LINK_ROW = re.compile(r"\|\s*[\w.:]+\((\d{1,9})\)\s*\|[^|]*\|\s*[\w.:]+\((\d{1,9})\)\s*\|")
 _REMOTE_RANK = re.compile(r"remote ?rank:? ?\[?(\d{1,7})\b", re.IGNORECASE)
@@ -52,14 +50,17 @@ def largest_modules(process: ProcessLog, *, on_host: bool) -> list[Evidence]:
 
 def _size_in(line: Evidence) -> int:
     match = _MEMORY.search(line.text)
-    return int(match[4]) if match else 0
+    return int(match[2]) if match else 0
 
 
 def _memory(process: ProcessLog, line: Evidence, time: float) -> None:
-    if match := _MEMORY.search(line.text):
-        key = ("memory", match[1], match[2] or "", match[3])
+    match = _MEMORY.search(line.text)
+    if match and (
+        kind := _MEMORY_KIND.search(line.text, max(match.start() - 40, 0), match.start())
+    ):
+        key = ("memory", kind[1], kind[2] or "", match[1])
         # The statistics are printed again at exit, when most has been freed.
-        if key not in process.facts or int(match[4]) > _size_in(process.facts[key]):
+        if key not in process.facts or int(match[2]) > _size_in(process.facts[key]):
             process.note(key, line)
 
 

@@ -96,7 +96,7 @@ def _stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
         for call in calls
         if snapshot.time - call.started < stalled_after and any(w in call.function for w in _POLLS)
     ]
-    if polls and (finding := _stuck_for_good(snapshot, polls)):
+    if polls and (finding := _stuck_for_good(snapshot, polls)) and finding.certainty == "known":
         return replace(finding, certainty="likely")
     if snapshot.process.state == "live" and snapshot.time - calls[-1].started >= stalled_after:
         idle = format_duration(snapshot.time - calls[-1].started)

@@ -7,6 +7,7 @@ query has since proved done. A vector clock on each step says which steps must r
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from acl_guard.analysis.waits import Queues, Task
@@ -24,12 +25,8 @@ class Step:
     op: StreamOp
     clock: Clock
     event: _Event
-    index: int
-    """Its place among the steps of its event."""
     record: Step | None = None
-    """The latest record of the event up to this step."""
-    reset: Step | None = None
-    """A reset queued since that record."""
+    """For a wait, the latest record of the event that was queued before it."""
 
     def is_within(self, clock: Clock) -> bool:
         """Whether it must have run by the time of `clock`."""
@@ -38,9 +35,13 @@ class Step:
 
 @dataclass(eq=False)
 class _Event:
-    steps: list[Step] = field(default_factory=list)
-    is_whole: bool = False
+    is_whole: bool
     """Its history reaches back to its creation."""
+    records: list[Step] = field(default_factory=list)
+    resets: list[Step] = field(default_factory=list)
+    waits: list[Step] = field(default_factory=list)
+    raisers: list[Step] = field(default_factory=list)
+    """The records since the latest reset."""
 
 
 class Ordering:
@@ -68,8 +69,7 @@ class Ordering:
 
     def latest_record(self, event: int) -> Step | None:
         """The record that a synchronise on `event` waits for."""
-        steps = self._events[event].steps
-        return steps[-1].record if steps else None
+        return next(reversed(self._events[event].records), None)
 
     def queues(self, *, at_worst: bool) -> Queues[int, Step]:
         """The pending steps. Where the history allows either, a wait passes unless `at_worst`."""
@@ -80,48 +80,49 @@ class Ordering:
             }
         )
 
-    def culprit_reset(self, wait: Step) -> Step | None:
-        """The reset that cleared, or may have cleared, the signal before `wait` could see it."""
-        if wait.reset or not wait.record or not wait.op.latching:
-            return wait.reset
-        return _racing_reset(wait, wait.record)
-
     def _task(self, step: Step, at_worst: bool) -> Task[Step]:
         if step.op.op == "record":
             return Task("record", (step,), step)
-        if step.op.op == "reset" or not (step.op.latching or step.record):
-            return Task("work", (), step)
-        is_suspect = at_worst and step.op.stack in self._unrecorded
-        if not (step.record or step.reset or step.event.is_whole or is_suspect):
-            return Task("work", (), step)  # Its record may be older than the history.
-        reset = self.culprit_reset(step)
-        if step.record and not (reset and (at_worst or _surely_clears(reset, step))):
-            sources = [step.record]
-        else:
-            after = max(step.index, reset.index if reset else 0)
-            later = (s for s in step.event.steps[after:] if s.op.op == "record")
-            sources = list({s.op.stream: s for s in reversed(list(later))}.values())
-        if any(source.is_within(self._done) for source in sources):
+        sources = self._sources(step, at_worst) if step.op.op == "wait" else None
+        if sources is None or any(source.is_within(self._done) for source in sources):
             return Task("work", (), step)
         return Task("wait", tuple(sources), step)
+
+    def _sources(self, wait: Step, at_worst: bool) -> list[Step] | None:
+        """The records of which any one lets `wait` pass, or None if it needs none that we know."""
+        if not wait.op.latching:
+            return [wait.record] if wait.record else None
+        event = wait.event
+        past = _latest_by_stream(r for r in event.resets if r.is_within(wait.clock))
+        is_reported = at_worst and wait.op.stack in self._unrecorded
+        if not (event.is_whole or past or (at_worst and wait.record) or is_reported):
+            return None  # Its record may be older than the history.
+        records = [r for r in event.records if not any(r.is_within(reset.clock) for reset in past)]
+        if at_worst:
+            rivals = _rivals(wait)
+            records = [r for r in records if all(reset.is_within(r.clock) for reset in rivals)]
+        return _latest_by_stream(reversed(records))
 
     def _queue(self, op: StreamOp) -> None:
         queue, event = self.steps[op.stream], self._events[op.event]
         clock = dict(self._done)
         if queue:
             _advance(clock, queue[-1].clock)
-        step = Step(op, clock, event, len(event.steps))
+        step = Step(op, clock, event)
         if op.op == "record":
-            step.record = step
-        elif event.steps:
-            step.record, step.reset = event.steps[-1].record, event.steps[-1].reset
-        if op.op == "reset" and op.latching:
-            step.reset = step
-        if op.op == "wait" and step.record and not step.reset:
-            _advance(clock, step.record.clock)
+            event.records.append(step)
+            event.raisers.append(step)
+        elif op.op == "reset":
+            event.resets.append(step)
+            event.raisers.clear()
+        else:
+            event.waits.append(step)
+            step.record = self.latest_record(op.event)
+            # A latching wait passes on any record's signal, so only a sole one is sure to have run.
+            if step.record and (not op.latching or len(event.raisers) == 1):
+                _advance(clock, step.record.clock)
         clock[op.stream] = len(queue) + 1
         queue.append(step)
-        event.steps.append(step)
 
     def _proved_by(self, op: StreamOp) -> list[Step]:
         if op.op == "stream_done":
@@ -129,9 +130,15 @@ class Ordering:
         if op.op == "event_done":
             return [record] if (record := self.latest_record(op.event)) else []
         if op.op == "waits_done":
-            steps = self._events[op.event].steps
-            return [s for s in steps if s.op.op == "wait" and not s.is_within(self._done)]
+            return _latest_by_stream(self._events[op.event].waits)
         return [q[-1] for q in self.steps.values() if q and q[-1].op.context == op.context]
+
+
+def erasure(wait: Step) -> tuple[Step | None, Step | None]:
+    """The record that a stranded wait was meant to see, and the reset that can have erased it."""
+    record = wait.record or next(iter(wait.event.records), None)
+    rivals = [r for r in _rivals(wait) if record is None or not r.is_within(record.clock)]
+    return record, next(reversed(rivals or _rivals(wait)), None)
 
 
 def _advance(clock: Clock, other: Clock) -> None:
@@ -140,16 +147,10 @@ def _advance(clock: Clock, other: Clock) -> None:
             clock[stream] = count
 
 
-def _surely_clears(reset: Step, wait: Step) -> bool:
-    record = wait.record
-    return record is not None and record.is_within(reset.clock) and reset.is_within(wait.clock)
+def _latest_by_stream(steps: Iterable[Step]) -> list[Step]:
+    return list({step.op.stream: step for step in steps}.values())
 
 
-def _racing_reset(wait: Step, record: Step) -> Step | None:
-    """The nearest reset on either side that nothing keeps from running between the two."""
-    steps = wait.event.steps
-    before = steps[record.index - 1].reset if record.index else None
-    after = next((s for s in steps[wait.index :] if s.op.op == "reset"), None)
-    if after and not wait.is_within(after.clock):
-        return after
-    return before if before and not before.is_within(record.clock) else None
+def _rivals(wait: Step) -> list[Step]:
+    """The last reset on each stream that nothing keeps behind `wait`."""
+    return _latest_by_stream(r for r in wait.event.resets if not wait.is_within(r.clock))

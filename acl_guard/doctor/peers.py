@@ -24,7 +24,8 @@ def with_culprit(
     finding: Finding, waiters: Sequence[ProcessLog], run: Sequence[ProcessLog]
 ) -> Finding:
     """Name the culprit, if the logs allow. `waiters` timed out, the earliest first."""
-    silent = [process for process in run if process not in waiters and process.rank is not None]
+    waiting = set(waiters)
+    silent = [process for process in run if process not in waiting and process.rank is not None]
     better = (
         _by_heartbeat(finding, run)
         or _by_mismatch(finding, waiters)

@@ -68,8 +68,8 @@ class LogReader:
         self.by_pid: dict[tuple[str, int], ProcessLog] = {}
         self.unidentified: list[ProcessLog] = []
         traces = DumpReader.TERMS | CompileReader.TERMS | BacktraceReader.TERMS
-        anchors = {*signatures.anchors(), *facts.READERS, *traces, *_ERROR_TERMS}
-        self._scanner = Scanner(anchors, signatures.terms())
+        alone = dict.fromkeys([*facts.READERS, *traces, *_ERROR_TERMS], ())
+        self._scanner = Scanner({**alone, **signatures.anchors()})
 
     @property
     def processes(self) -> list[ProcessLog]:

@@ -32,7 +32,10 @@ def latest_run(cascades: Cascades) -> list[ProcessLog]:
     run = [process for process in cascades if not process.is_dated]
     since = math.inf
     taken_over: dict[tuple[str, int | None], float] = {}
-    replaced = set()
+    replaced, asked = set(), set()
+    by_host: dict[str, dict[ProcessLog, Sequence[Cascade]]] = {}
+    for process in dated:
+        by_host.setdefault(process.host, {})[process] = cascades[process]
     for process in dated:
         if process is not dated[0] and process.last < since:
             break
@@ -45,7 +48,9 @@ def latest_run(cascades: Cascades) -> list[ProcessLog]:
         # In containers every rank may be "device 0", so a victim's error log proves no takeover.
         if process.device is not None and (process.started or not waited):
             taken_over.setdefault(seat, process.started or process.first - _START_UP_SECONDS)
-        replaced |= {_predecessor(cascade, cascades) for cascade in cascades[process][:1]}
+        if cascades[process] and seat not in asked:
+            asked.add(seat)
+            replaced.add(_predecessor(cascades[process][0], by_host[process.host]))
     return run
 
 

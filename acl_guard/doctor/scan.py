@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from operator import itemgetter
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
@@ -12,7 +13,8 @@ Line = tuple[int, str, frozenset[str]]
 
 _LONGEST_LINE = 1 << 20
 _KEPT_OF_A_LINE = 8192
-_EDGE_LINES = 4
+_EDGE_LINES = 3
+_NO_TERM = -1
 _FOLD = bytes(range(256)).lower().replace(b"\r", b"\n")
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,24}[A-Za-z]")
 # What follows these is the same for every error of a code, and names causes that may not apply.
@@ -28,19 +30,18 @@ _BEFORE_A_CODE = re.compile(
 class Scanner:
     """Searches for lower-case terms, in any case. A number never matches part of a longer one.
 
-    Only `anchors` make a line worth reading, so they must be rare in a healthy log. `others` are
-    reported on those lines too.
+    Each key of `anchors` makes a line worth reading, so it must be rare in a healthy log. Its value
+    is the terms to look for on such a line.
     """
 
-    def __init__(self, anchors: Iterable[str], others: Iterable[str]) -> None:
-        rare = set(anchors)
-        self._terms = sorted({*rare, *others, *_BOILERPLATE, _END_OF_BOILERPLATE})
-        self._numeric = [term[-1].isdigit() and term[0] != "#" for term in self._terms]
-        self._find_anchors, self._find_terms = (
-            BytesAhoCorasick(
-                [term.encode() for term in terms], implementation=Implementation.DFA
-            ).find_matches_as_indexes
-            for terms in (rare, self._terms)
+    def __init__(self, anchors: Mapping[str, Iterable[str]]) -> None:
+        terms = sorted({*anchors, *_BOILERPLATE, _END_OF_BOILERPLATE})
+        self._terms = [
+            (term, _is_numeric(term), [(t, t.encode()) for t in anchors.get(term, ())])
+            for term in terms
+        ]
+        self._automaton = BytesAhoCorasick(
+            [term.encode() for term in terms], implementation=Implementation.DFA
         )
 
     def lines(self, chunks: Iterable[bytes]) -> Iterator[Line]:
@@ -57,34 +58,50 @@ class Scanner:
 
     def _search(self, block: bytes, number: int) -> Generator[Line, None, int]:
         folded = block.translate(_FOLD)
-        places = [start for _, start, _ in self._find_anchors(folded)]
-        end, counted = -1, 0
-        for place in sorted([*places, *_edges(folded)]):
-            if place <= end:
-                continue
+        matches = self._automaton.find_matches_as_indexes(folded, overlapping=True)
+        matches += [(_NO_TERM, place, place) for place in _edges(folded)]
+        matches.sort(key=itemgetter(1))
+        end, counted, at = -1, 0, 0
+        while at < len(matches):
+            first, place = at, matches[at][1]
             start = folded.rfind(b"\n", end + 1, place) + 1 or end + 1
-            start = max(start, place - _KEPT_OF_A_LINE // 2)
+            if place - start > _KEPT_OF_A_LINE // 2:
+                start = place - _KEPT_OF_A_LINE // 2
             end = folded.find(b"\n", place, start + _KEPT_OF_A_LINE)
             if end < 0:
                 end = start + _KEPT_OF_A_LINE
+            while at < len(matches) and matches[at][1] <= end:
+                at += 1
             number += block.count(b"\n", counted, start)
             counted = start
-            yield (
-                number,
-                block[start:end].decode(errors="replace"),
-                self._terms_in(folded[start:end]),
-            )
+            terms = self._terms_in(folded, start, end, matches[first:at])
+            yield number, block[start:end].decode("utf-8", "replace"), terms
         return number + block.count(b"\n", counted)
 
-    def _terms_in(self, line: bytes) -> frozenset[str]:
+    def _terms_in(
+        self, folded: bytes, start: int, end: int, matches: list[tuple[int, int, int]]
+    ) -> frozenset[str]:
         terms = []
         muted = False
-        for index, start, stop in self._find_terms(line, True):
-            term = self._terms[index]
+        for index, place, stop in matches:
+            if index == _NO_TERM:
+                continue
+            term, is_numeric, companions = self._terms[index]
             muted = term in _BOILERPLATE or (muted and term != _END_OF_BOILERPLATE)
-            if not muted and (not self._numeric[index] or _stands_alone(line, start, stop)):
-                terms.append(term)
+            if muted or (is_numeric and not _stands_alone(folded, place, stop)):
+                continue
+            terms.append(term)
+            for other, spelling in companions:
+                found = folded.find(spelling, start, end)
+                if found >= 0 and (
+                    not _is_numeric(other) or _stands_alone(folded, found, found + len(spelling))
+                ):
+                    terms.append(other)
         return frozenset(terms)
+
+
+def _is_numeric(term: str) -> bool:
+    return term[-1].isdigit() and term[0] != "#"
 
 
 def _clean(block: bytes) -> bytes:
@@ -111,9 +128,9 @@ def _edges(block: bytes) -> Iterator[int]:
         last = max(block.rfind(b"\n", 0, last), 0)
 
 
-def _stands_alone(line: bytes, start: int, stop: int) -> bool:
-    if line[stop : stop + 1].isdigit():
+def _stands_alone(text: bytes, start: int, stop: int) -> bool:
+    if text[stop : stop + 1].isdigit():
         return False
-    if stop - start == 6 and line[start:stop].isdigit():
-        return _BEFORE_A_CODE.search(line, max(start - 24, 0), start) is not None
-    return not line[max(start - 1, 0) : start].isalnum()
+    if stop - start == 6 and text[start:stop].isdigit():
+        return _BEFORE_A_CODE.search(text, max(start - 24, 0), start) is not None
+    return not text[max(start - 1, 0) : start].isalnum()

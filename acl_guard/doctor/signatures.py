@@ -59,14 +59,13 @@ class Signatures:
     def __getitem__(self, name: str) -> Signature:
         return self._by_name[name]
 
-    def anchors(self) -> set[str]:
-        """The terms without which no line matches."""
-        return {pattern[0] for signature in self._by_name.values() for pattern in signature.match}
-
-    def terms(self) -> set[str]:
-        """Every term to search for."""
-        signatures = self._by_name.values()
-        return {term for s in signatures for pattern in s.match + s.unless for term in pattern}
+    def anchors(self) -> dict[str, set[str]]:
+        """The first term of every pattern, with the terms that matter on a line that has it."""
+        anchors: dict[str, set[str]] = {}
+        for signature in self._by_name.values():
+            for first, *rest in signature.match:
+                anchors.setdefault(first, set()).update(rest, *signature.unless)
+        return anchors
 
     def _matching(self, terms: frozenset[str], is_error: bool) -> tuple[Signature, ...]:
         """What a line with these terms means: one signature, and those that only support others."""

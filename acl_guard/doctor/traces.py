@@ -57,7 +57,9 @@ class CompileReader:
         thread = match[1] if (match := _THREAD.search(line.text)) else ""
         if match := _OPERATOR.search(line.text):
             number, kind, state = match[1], match[2], match[3].strip()
-            self._operators.pop((thread, number), None)
+            # A state that was cut off says nothing new.
+            if not state or not any(stalled.startswith(state) for stalled in _STALLED_STATES):
+                self._operators.pop((thread, number), None)
             if state in _STALLED_STATES and len(self._operators) < _KEPT_OPERATORS:
                 summary = f"Compiling {kind} (Op Id {number}) never got past `{state}`"
                 self._operators[thread, number] = f"{summary}, on thread {thread}.", line
@@ -97,6 +99,7 @@ _FRAME = re.compile(
 )
 _CANN = re.compile(r"/Ascend/|lib(?:ascend|runtime|acl|hccl|ge_)|cce(?:::|7)runtime|\baclrt[A-Z]")
 _SYMBOL = re.compile(r" in +[A-Za-z_]|\([A-Za-z_][^()]*\)\s*$|\w \(.*\) (?:at|from) ")
+_MAIN = re.compile(r"__libc_start|Py_\w*Main|\bmain \(")
 _CLEANUP = re.compile(r"acl(?:rt|mdl)?(?:Destroy|Reset|Free|Finalize|Unload)")
 _CRASH = re.compile(r"crash reason: ?(\d{1,2})\b")
 _ASKED_FOR = (signal.SIGINT, signal.SIGTERM, 35)
@@ -143,7 +146,7 @@ _VERDICTS = {
         ),
         Signature(
             "unnamed",
-            "The frames have no symbols, so the backtrace does not show where the process is.",
+            "The frames have no symbols, or none that show what the process is waiting for.",
             _SEE_MORE,
             role="hint",
             certainty="unknown",
@@ -167,7 +170,7 @@ class BacktraceReader:
     def __init__(self) -> None:
         self._frames: list[Evidence] = []
         self._depth = -1
-        self._threads = 0
+        self._main: tuple[str, tuple[Evidence, ...]] | None = None
         self._verdicts: dict[str, tuple[Evidence, ...]] = {}
         self._crash: tuple[int, Evidence] | None = None
 
@@ -195,17 +198,20 @@ class BacktraceReader:
             crash = Signature("crash", summary, advice, role="hint", overrides=("getnext",))
             yield Conclusion(crash, (line,))
             return
+        self._verdicts.update([self._main] if self._main else [])
         for name in [name for name in _VERDICTS if name in self._verdicts][:1]:
             yield Conclusion(_VERDICTS[name], self._verdicts[name])
 
     def _end_thread(self) -> None:
         frames, self._frames = self._frames, []
-        if frames:
-            name, evidence = _judge(frames)
-            # Idle background threads often lack symbols, and prove nothing.
-            if name != "unnamed" or not self._threads:
-                self._verdicts.setdefault(name, tuple(evidence[:2]))
-            self._threads += 1
+        if not frames:
+            return
+        name, evidence = _judge(frames)
+        if name not in ("unnamed", "script"):
+            self._verdicts.setdefault(name, tuple(evidence[:2]))
+        # Idle background threads prove nothing. gdb lists the main one last, and stackcore first.
+        elif self._main is None or any(_MAIN.search(frame.text) for frame in frames):
+            self._main = name, tuple(evidence[:2])
 
 
 def _judge(frames: list[Evidence]) -> tuple[str, list[Evidence]]:

@@ -1,6 +1,7 @@
 """Programs that really hang on the simulator, explained from outside."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -170,6 +171,48 @@ def test_the_simulators_plog_and_a_recording_agree_on_a_shortage(start, doctor, 
     report = doctor(tmp_path / "record")
     assert report["cause"] == "streams-exhausted"
     assert "while not" in quoted_source(report)[0]
+
+
+RANDOM_ORDERINGS = """
+import acl, collections, dataclasses, json, os, random, sys
+from acl_guard.doctor.live import diagnose
+from acl_guard.ledger import host
+acl.init()
+acl.rt.set_device(0)
+chance, outcomes = random.Random(7), collections.Counter()
+for _ in range(int(os.environ["ROUNDS"])):
+    streams = [acl.rt.create_stream()[0] for _ in range(3)]
+    events = [acl.rt.create_event_with_flag(1)[0] for _ in range(2)]
+    for _ in range(chance.randint(2, 9)):
+        stream, event = chance.choice(streams), chance.choice(events)
+        step = chance.choice(["record"] * 3 + ["wait"] * 2 + ["reset", "synchronize"])
+        if step == "wait":
+            acl.rt.stream_wait_event(stream, event)
+        elif step == "synchronize":
+            acl.rt.synchronize_stream_with_timeout(stream, 1)
+        else:
+            getattr(acl.rt, f"{step}_event")(event, stream)
+    hung = acl.rt.synchronize_stream_with_timeout(streams[0], 1) != 0
+    seen = host.read_pid(os.getpid())
+    calls = tuple(dataclasses.replace(call, in_flight=True, started=0) for call in seen.calls)
+    # What the ledger held during that last call, before it could learn how the call ended.
+    ops = seen.stream_ops if hung else seen.stream_ops[:-1]
+    first = diagnose([dataclasses.replace(seen, calls=calls, stream_ops=ops)]).first
+    verdict = "unexplained" if first.cause == "blocked-in-runtime" else first.certainty
+    outcomes[f"{'hung' if hung else 'passed'}, {verdict}"] += 1
+    for stream in streams:
+        acl.rt.destroy_stream_force(stream)
+    for event in events:
+        acl.rt.destroy_event(event)
+print(json.dumps(outcomes), file=sys.stderr)
+"""
+
+
+def test_verdicts_on_random_orderings_agree_with_what_the_simulator_does(start, tmp_path):
+    start(RANDOM_ORDERINGS, ROUNDS="300").wait()
+    outcomes = json.loads((tmp_path / "stderr").read_text().splitlines()[0])
+    assert outcomes.keys() >= {"hung, known", "passed, unexplained"}
+    assert outcomes.keys().isdisjoint({"hung, unexplained", "passed, known"}), outcomes
 
 
 @pytest.mark.usefixtures("start")

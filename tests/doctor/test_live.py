@@ -66,11 +66,13 @@ HANG, BLOCKED = "event-wait-hang", "blocked-in-runtime"
         ("record b x; wait a x; wait c x; reset c x", HANG, "likely", [2, 1, 4]),
         ("record b x; wait a x; reset a x; record b x; wait a x", HANG, "likely", [5, 4, 3]),
         ("wait a x; wait b y; record a y; record b x", "deadlock", "known", [1, 4, 2, 3]),
+        ("wait a x; record b x; reset b x", HANG, "likely", [1, 2, 3]),
         ("wait a x; record a x", "deadlock", "known", [1, 2]),
         # Near twins, in which every wait can pass.
         ("record b x; wait a x", BLOCKED, "likely", [2, 1]),
         ("wait a x; record b x", BLOCKED, "likely", [1]),
         ("record b x; wait a x; reset a x", BLOCKED, "likely", [2, 1]),
+        ("wait c y; record b x; record c x; wait a x", BLOCKED, "likely", [4, 3]),
         ("wait b y", BLOCKED, "likely", []),
         ("record b x; wait a x; waits_done - x; reset c x", BLOCKED, "likely", []),
         ("record b x; wait a x; record a y; wait b y; reset b x", BLOCKED, "likely", [2, 1]),

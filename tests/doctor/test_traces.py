@@ -41,6 +41,13 @@ def test_a_dump_is_followed_to_its_blocker(diagnose, others, cause, words):
     assert words in report["summary"]
 
 
+@pytest.mark.parametrize("kept", [-3, -16, -40])
+def test_a_dump_that_is_cut_off_blames_no_task(diagnose, kept):
+    cut = [*WAITER[:-2], WAITER[-2][:kept]]
+    report = diagnose([error("wait task timeout, rtsq_id=3, type=5"), *cut])
+    assert (report["cause"], "blocker" in report["summary"]) == ("event-wait-hang", False)
+
+
 def test_every_candidate_record_is_listed(diagnose):
     holders = [line for n in (1, 2) for line in stream_block(n, 0, 2, {0: "FFTS", 1: "record 1"})]
     report = diagnose([*WAITER, *holders])
@@ -119,6 +126,7 @@ def thread(*frames):
         ),
         (thread("read", "PyEval") + thread("cce::Monitor"), "other", "script"),
         (thread("read", "PyEval") + thread("aclrtProcessReport"), "other", "script"),
+        (thread("cce::Monitor") + thread("read", "Py_RunMain"), "other", "script"),
         (thread("??", "??"), "other", "no symbols"),
         (thread("acquire_lock_timed", "PyOS_AfterFork_Child"), "fork-after-init", "forked"),
         (thread("aclFinalize", "<signal handler called>"), "cleanup-in-signal-handler", "handler"),
