@@ -25,6 +25,7 @@ _MISUSES = {
     "wrong-context": ("wrong-context", "Make the context that created the stream current first."),
     "call-after-fork": ("fork-after-init", "Start workers with the spawn or forkserver method."),
 }
+_STARTS = ("aclrtSetDevice", "aclrtCreateContext")
 _CLEANUP = ("Free", "Destroy", "ResetDevice", "Finalize", "Unload", "Unmap")
 _WIND_DOWN_SECONDS = 10
 _SHOWN_HOLDERS = 3
@@ -36,7 +37,10 @@ def explain(snapshot: Snapshot, others: Sequence[Snapshot], *, has_stopped: bool
     time = last.started if last else snapshot.time
     shortages = snapshot.shortages if has_stopped else ()
     for shortage in sorted(shortages, key=lambda shortage: shortage.time)[-1:]:
-        if last is None or not _got_past(shortage, last):
+        site = shortage.request.site
+        # After a failed start, later calls only fail for want of a context.
+        never_began = site.function in _STARTS and not snapshot.coverage.calls.get(site.function)
+        if last is None or never_began or not _got_past(shortage, last):
             return _with_restart(_shortage(shortage), snapshot, others)
     for misuse in snapshot.findings:
         if misuse.code in _MISUSES:

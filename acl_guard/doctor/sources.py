@@ -23,6 +23,7 @@ Progress = Callable[[int, int], None]
 """Takes the bytes read so far, and the total, which is 0 when it is not known."""
 
 _SQLITE = b"SQLite format 3\0"
+_SHORTAGES = ("-exhausted", "device-out-of-memory", "device-busy")
 _VAGUE = ("other", "blocked-in-runtime", "none")
 
 
@@ -185,7 +186,10 @@ def _combine(found: list[Diagnosis]) -> Diagnosis:
 
     first, second = sorted((diagnosis.first for diagnosis in found), key=vagueness)
     further = [finding for diagnosis in found for finding in diagnosis.further]
-    if second.cause == first.cause:
+    if second.cause == "restart-too-soon" and first.cause.endswith(_SHORTAGES):
+        first, second = second, first
+    is_restart = first.cause == "restart-too-soon" and second.cause.endswith(_SHORTAGES)
+    if second.cause == first.cause or is_restart:
         first = replace(first, evidence=first.evidence + second.evidence)
     elif second.cause != "none":
         further.insert(0, second)

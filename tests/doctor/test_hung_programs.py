@@ -173,6 +173,20 @@ def test_the_simulators_plog_and_a_recording_agree_on_a_shortage(start, doctor, 
     assert "while not" in quoted_source(report)[0]
 
 
+def test_a_start_that_fails_just_after_a_kill_is_a_restart_too_soon(start, doctor, tmp_path):
+    job = tmp_path / "job"
+    settings = {
+        "ACL_GUARD_SIM": f"streams=8,card={tmp_path / 'card'}",
+        "ASCEND_PROCESS_LOG_PATH": str(job / "log"),
+    }
+    hoarder = f"{SET_UP}for _ in range(8):\n    acl.rt.create_stream()\nos.kill(os.getpid(), 9)"
+    start(hoarder, "--record", job, **settings | {"ASCEND_PROCESS_LOG_PATH": str(tmp_path)}).wait()
+    successor = "import acl, time\nacl.rt.set_device(0)\ntime.sleep(0.1)\nacl.rt.create_stream()"
+    start(successor, "--record", job, **settings).wait()
+    report = doctor(job)
+    assert (report["cause"], report["findings"]) == ("restart-too-soon", [])
+
+
 RANDOM_ORDERINGS = """
 import acl, collections, dataclasses, json, os, random, sys
 from acl_guard.doctor.live import diagnose
