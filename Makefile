@@ -4,9 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find csrc stubs -type f -not -name '*.pyc') CMakeLists.txt
 C_FILES = $(shell find csrc stubs tests benchmarks examples -name '*.[ch]')
 
-.PHONY: demo test test-shared lint bench clean
-
-.PHONY: demo test test-clients lint bench clean
+.PHONY: demo test test-shared test-clients lint bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py

@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-every = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
+every = sorted(
+    path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
+)
 failed = False
 for name in sys.argv[1:] or every:
     print(f"\n== {name}", flush=True)

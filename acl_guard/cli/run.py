@@ -104,6 +104,9 @@ def _environment(args: argparse.Namespace, job: Job) -> dict[str, str]:
     if loader.is_simulator(chosen):
         loader.check_simulator_settings(chosen)
         prepend("PYTHONPATH", loader.PYACL_FOLDER)
+        settings = environment.get("ACL_GUARD_SIM", "")
+        if "card=" not in settings and "," not in str(job.card):  # The job's processes share one.
+            environment["ACL_GUARD_SIM"] = ",".join(filter(None, [settings, f"card={job.card}"]))
     return environment
 
 

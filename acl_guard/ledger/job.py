@@ -25,6 +25,8 @@ class Job:
         folder.prune()
         self._id = os.urandom(8).hex()
         self._marker = self._folder / f"{self._id}.job"
+        self.card = self._marker.with_suffix(".card")
+        """A place for the simulated card that the job's processes share."""
         self._ended: dict[Path, Snapshot] = {}
         self._seen: set[Path] = set()
         self._unreadable: dict[Path, str] = {}
@@ -46,6 +48,7 @@ class Job:
         """Leave the remaining ledgers to the pruner."""
         with contextlib.suppress(OSError):
             self._marker.unlink()
+            self.card.unlink()
         os.close(self._file)
 
     def snapshots(self, *, ended_only: bool = False) -> list[Snapshot]:

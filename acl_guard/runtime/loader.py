@@ -109,7 +109,7 @@ def _load(setting: str, choice: str | None) -> Runtime:
     core.watch()
     present = core.provider("aclrtMalloc")
     if choice == "sim" and not is_simulator(setting):
-        setting = "" if is_simulator(present) else "sim"
+        setting = present if is_simulator(present) else "sim"
     setting = simulator_path() if setting == "sim" else setting or choice or present
     refusals = []
     for candidate in [setting] if setting else _candidates():
