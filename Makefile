@@ -41,6 +41,7 @@ $(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
 	$(BIN)/pip install -q --disable-pip-version-check -e .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q --disable-pip-version-check -e '.[$*]'
+# By name, pip reads an extra from the package that is installed, and does not build it again.
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.built
+	$(BIN)/pip install -q --disable-pip-version-check 'acl-guard[$*]'
 	touch $@
