@@ -155,23 +155,13 @@ def _supervise(pid: int, chores: Chores) -> int:
 
 
 def _stall_watcher(job: Job, seconds: float) -> Callable[[], None]:
-    reported = None
+    from acl_guard.doctor.stalls import StallWatcher
+
+    watcher = StallWatcher(seconds)
 
     def look() -> None:
-        nonlocal reported
-        live = [s for s in job.snapshots() if s.process.state == "live" and s.calls]
-        now = time.time()
-        stuck = {c.started for s in live for c in s.calls if c.in_flight}
-        silent = {max(c.started for c in s.calls) for s in live}
-        began = min(
-            (started for started in stuck | silent if now - started >= seconds), default=None
-        )
-        if began is not None and began != reported:
-            from acl_guard import doctor
-            from acl_guard.doctor.live import diagnose
-
-            reported = began
-            _say(doctor.render(diagnose(live, stalled_after=seconds)))
+        if report := watcher.look(job.snapshots()):
+            _say(report)
 
     return look
 

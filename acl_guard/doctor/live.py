@@ -33,7 +33,7 @@ def diagnose(snapshots: Iterable[Snapshot], stalled_after: float = STALLED_AFTER
     hosts = {snapshot.process.host for snapshot in job}
     stopped = []
     for snapshot in job:
-        finding = _stall(snapshot, stalled_after)
+        finding = stall(snapshot, stalled_after)
         if finding is None or finding.cause == "other":
             has_stopped = finding is not None or snapshot.process.state != "live"
             finding = failures.explain(snapshot, every, has_stopped=has_stopped) or finding
@@ -83,7 +83,8 @@ def _last_active(snapshot: Snapshot) -> float:
     return max((call.started for call in _calls(snapshot)), default=snapshot.process.started)
 
 
-def _stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
+def stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
+    """What one process is stuck on, if it has stopped."""
     calls = _calls(snapshot)
     if snapshot.process.state == "exited" or not calls:
         return None

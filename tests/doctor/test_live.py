@@ -5,6 +5,7 @@ from doctor.vendor_lines import START, error
 
 from acl_guard.doctor import render
 from acl_guard.doctor.live import diagnose
+from acl_guard.doctor.stalls import StallWatcher
 from acl_guard.ledger.model import (
     Call,
     DeviceState,
@@ -170,6 +171,33 @@ def test_an_earlier_attempt_is_left_out():
     old = snapshot(call(ago=900, stream=0xA), ops="wait a x", rank=0, state="killed")
     new = snapshot(call(ago=0), rank=0, started=NOW - 100)
     assert diagnose([old, new]).cause == "none"
+
+
+def told(*looks):
+    """The first line of what `run --stall 10` says at each look. Looks are 6 s apart."""
+    watcher = StallWatcher(10)
+    timed = ([replace(s, time=NOW + 6 * n) for s in look] for n, look in enumerate(looks))
+    return [watcher.look(look).partition("\n")[0].removeprefix("Cause: ") for look in timed]
+
+
+def test_run_names_a_killed_rank_once_though_the_others_stop_at_different_times():
+    killed = snapshot(call(ago=20, in_flight=False), rank=1, state="killed")
+    job = [snapshot(call(ago=12), rank=0), killed, snapshot(call(ago=1), rank=2)]
+    assert told(job, job, job) == ["peer-rank-stuck (likely)", "", ""]
+
+
+def test_an_idle_process_hides_no_later_stall_from_run():
+    idle = snapshot(call(in_flight=False))
+    job = [idle, snapshot(call(ago=0, in_flight=False), started=1)]
+    again = [idle, snapshot(call(ago=-13), started=1)]
+    reports = told(job, job, job, again, again)
+    assert reports == ["other (likely)", "", "other (likely)", "", f"{BLOCKED} (likely)"]
+
+
+def test_run_reports_a_polling_loop_once_it_has_lasted():
+    polls = (call("aclrtStreamQuery", -6 * n, in_flight=False, stream=0xA) for n in range(4))
+    looks = ([snapshot(poll, ops="wait a x")] for poll in polls)
+    assert told(*looks) == ["", "", f"{HANG} (likely)", ""]
 
 
 def short_of_streams(ago, **fields):
