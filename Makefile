@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find csrc stubs -type f -not -name '*.pyc') CMakeLists.txt
 C_FILES = $(shell find csrc stubs tests benchmarks examples -name '*.[ch]')
 
-.PHONY: demo test test-shared test-clients lint bench clean
+.PHONY: demo test test-shared test-clients test-torch lint bench clean
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,11 @@ test: $(VENV)/.built $(VENV)/.test
 # These need Chromium and Prometheus.
 test-clients: $(VENV)/.built $(VENV)/.test
 	$(BIN)/pytest tests/clients
+
+# Against the real torch_npu wheel, whose own requirements name packages that it does not need here.
+test-torch:
+	$(MAKE) VENV=.venv-torch .venv-torch/.torch
+	.venv-torch/bin/pytest -n 2 tests/torch
 
 # Against the vendor's recorded results and sample files, which are not ours to ship.
 test-shared: $(VENV)/.built $(VENV)/.test
@@ -44,4 +49,9 @@ $(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
 # By name, pip reads an extra from the package that is installed, and does not build it again.
 $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.built
 	$(BIN)/pip install -q --disable-pip-version-check 'acl-guard[$*]'
+	touch $@
+
+$(VENV)/.torch: $(VENV)/.built $(VENV)/.test
+	$(BIN)/pip install -q --disable-pip-version-check torch==2.13.0
+	$(BIN)/pip install -q --disable-pip-version-check --no-deps torch-npu==2.13.0
 	touch $@

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from contextlib import ContextDecorator
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ContextDecorator, ExitStack
 from contextvars import ContextVar
 
 from acl_guard.errors import InputError, InputTypeError
@@ -15,6 +16,9 @@ _MOST_CHARACTERS = 200
 
 current_scope: ContextVar[int] = ContextVar("acl_guard.scope", default=0)
 """The innermost block as the core takes it: a gate's number << 32 | a tag."""
+
+around_keep: list[Callable[[], AbstractContextManager[None]]] = []
+"""Entered with each `keep` block, for what the ledger cannot see, such as torch's tensors."""
 
 _current_block: ContextVar[Block | None] = ContextVar("acl_guard.block", default=None)
 _tags: dict[tuple[str, str], int] = {}
@@ -96,6 +100,25 @@ class _Tagging(ContextDecorator):
         self._blocks.pop().leave()
 
 
+class _Keeping(_Tagging):
+    def __init__(self, reason: str) -> None:
+        super().__init__("reason", reason)
+        self._around: list[ExitStack] = []
+
+    def _recreate_cm(self) -> _Tagging:
+        return _Keeping(self._text)
+
+    def __enter__(self) -> None:
+        self._around.append(ExitStack())
+        for manager in around_keep:
+            self._around[-1].enter_context(manager())
+        super().__enter__()
+
+    def __exit__(self, *exc_info: object) -> None:
+        with self._around.pop():
+            super().__exit__(*exc_info)
+
+
 def label(name: str) -> _Tagging:
     """Tag the handles acquired in this block, so that reports show them apart and by name."""
     return _Tagging("label", name)
@@ -106,7 +129,7 @@ def keep(reason: str) -> _Tagging:
 
     They fail no gate. Reports list them as held, and still show it if they grow.
     """
-    return _Tagging("reason", reason)
+    return _Keeping(reason)
 
 
 def _innermost_open(block: Block | None) -> Block | None:

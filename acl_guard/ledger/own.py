@@ -15,7 +15,7 @@ from acl_guard.ledger.model import Coverage, Finding, Group, Site
 from acl_guard.ledger.names import Names
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime import loader
-from acl_guard.runtime.core import ffi, lib, text
+from acl_guard.runtime.core import KINDS, ffi, lib, text
 
 GateFilter = Callable[[int, int], bool]
 """Whether something that happened under a gate's number, at a serial, is wanted."""
@@ -73,6 +73,14 @@ def findings_since(serial: int, wanted: GateFilter) -> list[Finding]:
 def site_of(token: int) -> Site:
     """Where a guard's handle was acquired."""
     return _names().site(lib.ag_guard_slot(token).site)
+
+
+def site_at(kind: str, handle: int) -> Site:
+    """Where other code's live handle was acquired. Its stack is empty if that was not seen."""
+    token = max(lib.ag_guard_borrow(KINDS[kind], handle), 0)
+    site = site_of(token)
+    lib.ag_guard_forget(token)
+    return site
 
 
 def _in_memory(found: Coverage) -> Coverage:

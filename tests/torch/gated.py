@@ -1,0 +1,93 @@
+"""Blocks that use torch_npu, all in one process as importing it is slow. Prints what each left."""
+
+import contextlib
+import json
+import sys
+
+import acl_guard as ag
+from acl_guard.report.json import group_to_json
+from acl_guard.report.text import site_index
+from acl_guard.testing import torch as census
+
+left, kept = {}, []
+
+
+@contextlib.contextmanager
+def block(name, away=()):
+    start = census.mark()
+    yield
+    groups = census.leaks_since(start, away)
+    lines = [group.stack[site_index(group.stack)].line if group.stack else None for group in groups]
+    left[name] = [group_to_json(g) | {"line": line} for g, line in zip(groups, lines, strict=True)]
+
+
+def tensor():
+    return torch.empty(1, dtype=torch.uint8, device="npu")  # the tensor
+
+
+def event():
+    made = torch.npu.Event()  # the event
+    made.record()
+    return made
+
+
+def pinned():
+    return torch.empty(100, dtype=torch.uint8, pin_memory=True)  # the pinned tensor
+
+
+ag.snapshot()
+with block("no torch"):
+    pass
+assert "torch" not in sys.modules
+
+with block("first use"):
+    import torch
+    import torch_npu
+
+    with block("import only"):
+        pass
+    assert not torch_npu.npu.is_initialized()
+    kept += [tensor(), event(), pinned()]
+
+for make in (tensor, event, pinned):
+    with block(f"kept {make.__name__}"):
+        kept.append(make())
+    with block(f"dropped {make.__name__}"):
+        make()
+    with block(f"cycle {make.__name__}"):
+        cycle = [make()]
+        cycle.append(cycle)
+        del cycle
+    for _ in range(2):  # The second has the first's address, size and stack.
+        with block(f"replaced {make.__name__}"):
+            kept.pop()
+            kept.append(make())
+    with block(f"keep {make.__name__}"), ag.keep("a cache"):
+        kept.append(make())
+    gaps = []
+    with block(f"away {make.__name__}", gaps):
+        began = census.mark()
+        kept.append(make())
+        gaps.append((began, census.mark()))
+
+with block("busy"):
+    kept.append(tensor())
+    for _ in range(2000):
+        tensor()
+
+with block("views of older ones"):
+    kept += [old[:1] for old in kept if isinstance(old, torch.Tensor)]
+
+with block("pipeline"):
+    stream = torch.npu.Stream()
+    with torch.npu.stream(stream):
+        torch.arange(8.0).pin_memory().to("npu", non_blocking=True).record_stream(stream)
+    torch.npu.current_stream().wait_stream(stream)
+
+with block("only its storage"):
+    kept.append(pinned().untyped_storage())
+
+with block("second device"):
+    kept.append(torch.empty(4, device="npu:1"))
+
+print(json.dumps(left))
