@@ -6,7 +6,7 @@
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 1,
+    AG_LAYOUT = 2,
     AG_MAX_FUNCTIONS = 192,
     AG_MAX_KINDS = 32,
     AG_MAX_DEVICES = 64,
@@ -146,6 +146,7 @@ typedef struct {
 typedef struct {
     int64_t time_ns;
     int32_t code;
+    uint32_t recovered; /* A later request of the same sort succeeded. */
     ag_holder request;
     ag_holder holders[AG_MAX_HOLDERS];
 } ag_shortage;

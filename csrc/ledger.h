@@ -45,6 +45,7 @@ typedef struct {
         uint32_t function, stack, thread;
     } last_binding; /* The latest call that gave a thread a context. */
     bool forked_from_user;
+    bool is_short; /* Some shortage in the header is not yet recovered. */
     ag_fault fault;
 
     pthread_mutex_t names_lock;

@@ -37,13 +37,17 @@ static void insert_holder(ag_holder holders[AG_MAX_HOLDERS], ag_holder holder) {
     }
 }
 
+static int device_of(const ag_call *call) {
+    return call->row->device ? (int32_t)call->args[call->row->device] : call->thread->device;
+}
+
 void ag_note_shortage(const ag_call *call, int code) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
     uint32_t kinds = kinds_behind(code, row->kind);
     if (!kinds)
         return;
-    int device = row->device ? (int32_t)call->args[row->device] : call->thread->device;
+    int device = device_of(call);
     ag_kind kind = row->kind ? row->kind : (ag_kind)__builtin_ctz(kinds);
     ag_site_key key = {call->stack, (uint32_t)call->scope, call->function, kind, (int16_t)device};
     ag_shortage shortage = {.time_ns = clock_ns(CLOCK_REALTIME),
@@ -59,4 +63,29 @@ void ag_note_shortage(const ag_call *call, int code) {
     ag_header *header = ledger->header;
     header->shortages[header->shortage_count % AG_MAX_SHORTAGES] = shortage;
     store_release(&header->shortage_count, header->shortage_count + 1);
+    ledger->is_short = true;
+}
+
+/* A record or a launch can run short too, and only its own success shows that it now works. */
+static bool puts_right(const ag_call *call, ag_site_key failed) {
+    const ag_row *row = call->row;
+    bool both_acquire = row->action == AG_ACQUIRE && ag_rows[failed.function].action == AG_ACQUIRE;
+    if (both_acquire ? row->kind != failed.kind : call->function != failed.function)
+        return false;
+    return !(ag_traits[failed.kind] & ON_DEVICE) || device_of(call) == failed.device;
+}
+
+void ag_note_recovery(const ag_call *call) {
+    ag_ledger *ledger = call->thread->ledger;
+    ledger->is_short = false;
+    for (int at = 0; at < AG_MAX_SHORTAGES; at++) {
+        ag_shortage *shortage = &ledger->header->shortages[at];
+        if (!shortage->request.site || shortage->recovered)
+            continue;
+        const ag_site *site = ag_content(ledger, shortage->request.site);
+        if (puts_right(call, site->key))
+            store_release(&shortage->recovered, 1);
+        else
+            ledger->is_short = true;
+    }
 }

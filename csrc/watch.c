@@ -153,8 +153,11 @@ static inline void before(ag_call *call) {
 static inline void after(ag_call *call, ag_word result, int code) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
-    if (!code)
+    if (!code) {
         ledger->header->successes[call->function]++;
+        if (ledger->is_short)
+            ag_note_recovery(call);
+    }
     if (code || call->suspicion.finding || call->is_unknown)
         ag_settle(call, code);
 

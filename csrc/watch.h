@@ -72,6 +72,9 @@ void ag_simulator_report(const char *code, const char *message, uint32_t mark);
 /* If `code` says that something ran out, keep the request and the top holders. Needs the lock. */
 void ag_note_shortage(const ag_call *call, int code);
 
+/* Mark the shortages that the success of `call` has put right. Needs the lock. */
+COLD void ag_note_recovery(const ag_call *call);
+
 /* ---- ordering.c: all need the lock ---- */
 
 /* The slot flags of the event that a call creates. */

@@ -8,7 +8,7 @@ from dataclasses import replace
 from acl_guard.doctor.blocked import at
 from acl_guard.doctor.model import RECLAIM_SECONDS, Evidence, Finding
 from acl_guard.doctor.runs import RESTART_ADVICE
-from acl_guard.ledger.model import Call, Group, Shortage
+from acl_guard.ledger.model import Group, Shortage
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report.text import format_amount
 from acl_guard.units import format_duration, format_size
@@ -26,21 +26,18 @@ _MISUSES = {
     "call-after-fork": ("fork-after-init", "Start workers with the spawn or forkserver method."),
 }
 _STARTS = ("aclrtSetDevice", "aclrtCreateContext")
-_CLEANUP = ("Free", "Destroy", "ResetDevice", "Finalize", "Unload", "Unmap")
-_WIND_DOWN_SECONDS = 10
+_WIND_DOWN_SECONDS = 60
 _SHOWN_HOLDERS = 3
 
 
 def explain(snapshot: Snapshot, others: Sequence[Snapshot], *, has_stopped: bool) -> Finding | None:
     """The failure that the process did not get past, if there is one."""
     last = max(snapshot.calls, key=lambda call: call.started, default=None)
-    time = last.started if last else snapshot.time
-    shortages = snapshot.shortages if has_stopped else ()
-    for shortage in sorted(shortages, key=lambda shortage: shortage.time)[-1:]:
-        site = shortage.request.site
-        # After a failed start, later calls only fail for want of a context.
-        never_began = site.function in _STARTS and not snapshot.coverage.calls.get(site.function)
-        if last is None or never_began or not _got_past(shortage, last):
+    time = last.started if last else snapshot.process.started
+    for shortage in snapshot.shortages if has_stopped else ():
+        # A program may do without. After a failed start, though, every later call fails too.
+        is_final = time - shortage.time <= _WIND_DOWN_SECONDS
+        if not shortage.recovered and (is_final or shortage.request.site.function in _STARTS):
             return _with_restart(_shortage(shortage), snapshot, others)
     for misuse in snapshot.findings:
         if misuse.code in _MISUSES:
@@ -64,14 +61,6 @@ def explain(snapshot: Snapshot, others: Sequence[Snapshot], *, has_stopped: bool
     )
 
 
-def _got_past(shortage: Shortage, last: Call) -> bool:
-    """Whether the program went on to more than cleaning up."""
-    if last.started <= shortage.time:
-        return False
-    is_cleanup = any(word in last.function for word in _CLEANUP)
-    return not is_cleanup or last.started - shortage.time > _WIND_DOWN_SECONDS
-
-
 def _shortage(shortage: Shortage) -> Finding:
     request = shortage.request
     kind = _BY_CODE.get(shortage.code, request.kind)
@@ -85,7 +74,7 @@ def _shortage(shortage: Shortage) -> Finding:
     return Finding(
         cause,
         "likely",
-        f"{summary}, just before the process stopped calling ACL.",
+        f"{summary}, and no later request for that kind succeeded.",
         (at(request.stack, summary), *holders),
         "Release what the largest holder no longer needs. If this process holds little, look for"
         " other holders with `acl-guard top` or `npu-smi info`.",

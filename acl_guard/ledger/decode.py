@@ -125,6 +125,7 @@ def _read_shortages(header: Any, names: Names) -> tuple[Shortage, ...]:
             entry.code,
             group(entry.request),
             tuple(group(holder) for holder in entry.holders if holder.count),
+            bool(entry.recovered),
         )
         for entry in entries
         if entry.time_ns

@@ -94,6 +94,8 @@ class Shortage:
     code: int
     request: Group
     holders: tuple[Group, ...]
+    recovered: bool = False
+    """A later request for that kind, on that device, succeeded."""
 
 
 @dataclass(frozen=True, slots=True)

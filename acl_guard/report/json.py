@@ -50,6 +50,7 @@ def _shortage_to_json(shortage: Shortage) -> dict[str, Any]:
     return {
         "time": shortage.time,
         "code": shortage.code,
+        "recovered": shortage.recovered,
         "request": group_to_json(shortage.request),
         "holders": list(map(group_to_json, shortage.holders)),
     }

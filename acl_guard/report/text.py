@@ -163,8 +163,10 @@ def _distinct(shortages: Sequence[Shortage]) -> list[Shortage]:
 def _format_shortage(shortage: Shortage) -> list[str]:
     request = shortage.request
     size = f" for {format_size(request.bytes)}" if request.bytes else ""
+    code = f"{shortage.code} ({code_name(shortage.code)})"
+    sequel = ", and a later request succeeded" if shortage.recovered else ""
     return [
-        f"{request.site.function}{size} failed with {shortage.code} ({code_name(shortage.code)})",
+        f"{request.site.function}{size} failed with {code}{sequel}",
         *_format_stack("at", request.stack, 0),
         *(f"  held then: {format_holder(holder)}" for holder in shortage.holders),
     ]

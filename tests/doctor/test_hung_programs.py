@@ -187,6 +187,29 @@ def test_a_start_that_fails_just_after_a_kill_is_a_restart_too_soon(start, docto
     assert (report["cause"], report["findings"]) == ("restart-too-soon", [])
 
 
+@pytest.mark.parametrize(
+    ("sequel", "recovered", "cause"),
+    [
+        ("acl.rt.free(acl.rt.malloc(64, 0)[0])", True, "none"),
+        (
+            "acl.rt.malloc_host(64)\nacl.rt.synchronize_stream(stream)",
+            False,
+            "device-out-of-memory",
+        ),
+        ("acl.rt.set_device(1)\nacl.rt.malloc(64, 0)", False, "device-out-of-memory"),
+    ],
+)
+def test_only_a_success_of_that_kind_on_that_device_is_a_recovery(
+    start, doctor, tmp_path, sequel, recovered, cause
+):
+    script = f"{SET_UP}acl.rt.malloc(1 << 50, 0)\n{sequel}"
+    start(script, "--record", tmp_path / "record", "--json", tmp_path / "json").wait()
+    (shortage,) = json.loads((tmp_path / "json").read_text())["shortages"]
+    assert shortage["recovered"] is recovered
+    assert ("a later request succeeded" in (tmp_path / "stderr").read_text()) is recovered
+    assert doctor(tmp_path / "record")["cause"] == cause
+
+
 RANDOM_ORDERINGS = """
 import acl, collections, dataclasses, json, os, random, sys
 from acl_guard.doctor.live import diagnose

@@ -200,9 +200,9 @@ def test_run_reports_a_polling_loop_once_it_has_lasted():
     assert told(*looks) == ["", "", f"{HANG} (likely)", ""]
 
 
-def short_of_streams(ago, **fields):
+def short_of_streams(ago, recovered=False, **fields):
     held = Group(Site("stream", line(5)), 1000, 0)
-    shortage = Shortage(NOW - ago, 207008, Group(Site("stream", line(6)), 1, 0), (held,))
+    shortage = Shortage(NOW - ago, 207008, Group(Site("stream", line(6)), 1, 0), (held,), recovered)
     last = call("aclFinalize", ago=1, in_flight=False)
     return snapshot(last, state="exited", shortages=(shortage,), **fields)
 
@@ -211,8 +211,7 @@ def test_a_final_shortage_names_its_holders_and_a_survived_one_is_left_out():
     first = diagnose([short_of_streams(ago=2)]).first
     assert (first.cause, [item.line for item in first.evidence]) == ("streams-exhausted", [6, 5])
     assert diagnose([short_of_streams(ago=600)]).cause == "none"
-    retried = (call("aclrtCreateStream", ago=1, in_flight=False),)
-    assert diagnose([replace(short_of_streams(ago=2), calls=retried)]).cause == "none"
+    assert diagnose([short_of_streams(ago=2, recovered=True)]).cause == "none"
 
 
 @pytest.mark.parametrize(
