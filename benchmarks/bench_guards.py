@@ -7,6 +7,7 @@ import threading
 import tracemalloc
 
 import acl_guard as ag
+from acl_guard import DeviceBuffer
 from benchmarks.harness import measure, scratch, show, use_null_runtime
 
 raw = use_null_runtime()
@@ -25,7 +26,7 @@ def raw_pairs(count):
 
 def guard_pairs(count):
     for _ in range(count):
-        with ag.DeviceBuffer(4096):
+        with DeviceBuffer(4096):
             pass
 
 
@@ -40,7 +41,7 @@ def allocated(nbytes):
 
 
 class HandTracked:
-    live, lock = {}, threading.Lock()  # noqa: RUF012
+    live, lock = {}, threading.Lock()
 
     def __init__(self, nbytes):
         self.pointer = ctypes.c_void_p()
@@ -86,10 +87,9 @@ def memray_pairs(count):
     import memray
 
     libc = ctypes.CDLL(None)
-    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
     with memray.Tracker(destination=memray.FileDestination(scratch() / "memray", overwrite=True)):
-        host_malloc, host_free = libc["malloc"], libc.free
-        host_malloc.restype = ctypes.c_void_p
+        host_malloc, host_free = libc.malloc, libc.free  # Looked up under memray, or it misses them.
+        host_malloc.restype, host_free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
         for _ in range(count):
             host_free(host_malloc(4096))
 
@@ -112,8 +112,8 @@ def in_threads(loop, threads, device):
 def from_a_long_function():
     """The same loop, 50 statements into a function in a file with a 90-character path."""
     body = "".join(f"    x{n} = abs({n}) + count\n" for n in range(50))
-    loop = "    for _ in range(count):\n        with ag.DeviceBuffer(4096):\n            pass\n"
-    scope = {"ag": ag}
+    loop = "    for _ in range(count):\n        with DeviceBuffer(4096):\n            pass\n"
+    scope = {"DeviceBuffer": DeviceBuffer}
     exec(compile(f"def loop(count):\n{body}{loop}", "/srv" + "/folder" * 12 + ".py", "exec"), scope)
     return scope["loop"]
 
@@ -133,8 +133,8 @@ def main(device):
     others = {
         RAW: raw_pairs,
         "with HostBuffer(n)": blocks_of(ag.HostBuffer, 4096),
-        "with DeviceBuffer(n, 'normal_only')": blocks_of(ag.DeviceBuffer, 4096, "normal_only"),
-        "with DeviceBuffer(n, device=device)": blocks_of(ag.DeviceBuffer, 4096, 0, device),
+        "with DeviceBuffer(n, 'normal_only')": blocks_of(DeviceBuffer, 4096, "normal_only"),
+        "with DeviceBuffer(n, device=device)": blocks_of(DeviceBuffer, 4096, 0, device),
         "with Stream()": blocks_of(ag.Stream),
         "with Owned(handle, release)": blocks_of(ag.Owned, 7, abs),
         "with Device(0), already open": blocks_of(ag.Device, 0),
@@ -152,7 +152,7 @@ def main(device):
         alive = []
         stack.callback(lambda: [buffer.close() for buffer in alive])
         for total, target in ((10**6, 1.5), (10**7, None)):
-            alive += [ag.DeviceBuffer(64) for _ in range(total - len(alive))]
+            alive += [DeviceBuffer(64) for _ in range(total - len(alive))]
             show(f"With {total:,} handles alive", measure(pairs, repeats=11), RAW, {GUARD: target})
 
 

@@ -48,9 +48,7 @@ with ag.Device(0):
     files = host.folder.location().glob(f"*-{os.getpid()}-*")
     on_file = sum(path.stat().st_size for path in files) / HANDLES
     verdict = "met" if max(in_memory, on_file) <= 100 else "MISSED"
-    print(
-        f"Bytes a live handle: {in_memory:.0f} resident, {on_file:.0f} in files; target 100: {verdict}"
-    )
+    print(f"Bytes a handle: {in_memory:.0f} resident, {on_file:.0f} on file; target 100: {verdict}")
 
     start = time.perf_counter_ns()
     first = ag.snapshot()

@@ -107,8 +107,9 @@ enum ag_status {
 
 /* Call `function(&handle, a, b)`. Returns a token, or a negated status. */
 int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope);
-/* The same for aclrtMalloc, with the fewest arguments for cffi to convert. */
-int64_t ag_guard_malloc(uint64_t bytes, int policy, uint64_t scope);
+/* The same for the commonest call, aclrtMalloc by the default policy in no scope. cffi passes one
+ * argument much faster than several. */
+int64_t ag_guard_malloc(uint64_t bytes);
 /* A token for someone else's handle, which goes stale when that is seen released. */
 int64_t ag_guard_borrow(int kind, uint64_t handle);
 /* A token for a handle that Python will release. */
@@ -133,6 +134,9 @@ ag_slot ag_guard_slot(uint64_t token);
 size_t ag_guard_tokens(uint64_t context, int device, uint64_t *tokens, size_t capacity);
 /* Whether a handle that no guard owns would be harmed by a reset of `device`. */
 bool ag_device_has_others(int device);
+
+/* Make the context of a token's handle the thread's current one, and leave it so. */
+int ag_guard_enter(uint64_t token);
 
 /* Each side is a token and an offset, or token 0 and an address. With a stream, the copy is
  * queued and both sides become AG_MARKED. */

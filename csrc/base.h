@@ -8,6 +8,8 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define COLD __attribute__((cold, noinline))
+/* For the few hot entry points: inline all that they call, but for what is COLD. */
+#define INLINE_ALL __attribute__((flatten))
 #define LENGTH(array) (sizeof(array) / sizeof(array)[0])
 
 #define load_relaxed(place) __atomic_load_n(place, __ATOMIC_RELAXED)

@@ -7,6 +7,13 @@
  * held; it is released on return. Returns the runtime's result, or AG_MISSING. */
 ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args);
 
+/* The calling thread's context by the runtime's own word, or 0. */
+static inline uint64_t ag_guard_current(void) {
+    uint64_t context = 0;
+    ag_ask(FN_aclrtGetCurrentContext, (ag_word)&context, 0, 0);
+    return context;
+}
+
 /* Make `wanted` the thread's context, unless it is 0. Returns a status, and in `restore` the
  * context to put back afterwards, if any. */
 int ag_guard_bind(ag_thread *thread, uint64_t wanted, uint64_t *restore);

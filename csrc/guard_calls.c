@@ -67,9 +67,9 @@ static int switch_context(ag_thread *thread, uint64_t context) {
 }
 
 int ag_guard_bind(ag_thread *thread, uint64_t wanted, uint64_t *restore) {
-    uint64_t current = 0;
+    uint64_t current = wanted ? ag_guard_current() : 0;
     *restore = 0;
-    if (!wanted || (ag_ask(FN_aclrtGetCurrentContext, (ag_word)&current, 0, 0), current == wanted))
+    if (current == wanted)
         return 0;
     int status = switch_context(thread, wanted);
     if (status)
@@ -136,6 +136,17 @@ static int invoke(const operation *op, ag_function function, const ag_word *args
     ag_call call = {.thread = op->thread, .scope = op->thread->scope, .stack = op->stack};
     ag_lock(op->thread->ledger);
     return (int)ag_guard_invoke(&call, function, args);
+}
+
+int ag_guard_enter(uint64_t token) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {token};
+    int status = begin(&op, tokens, PEEKING);
+    if (!status) {
+        op.restore = 0;
+        end(&op);
+    }
+    return status;
 }
 
 #define ARGS(...) ((const ag_word[1 + AG_NARROW_ARGS]){0, __VA_ARGS__})

@@ -24,9 +24,8 @@ int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope) {
     return -AG_NO_ROOM;
 }
 
-int64_t ag_guard_malloc(uint64_t bytes, int policy, uint64_t scope) {
-    /* The runtime refuses 0 bytes, and an empty buffer still needs an address. */
-    return ag_guard_acquire(FN_aclrtMalloc, bytes ? bytes : 1, (uint64_t)policy, scope);
+INLINE_ALL int64_t ag_guard_malloc(uint64_t bytes) {
+    return ag_guard_acquire(FN_aclrtMalloc, bytes ? bytes : 1, 0, 0);
 }
 
 /* Take the lock and find a token's slot. If it is stale, return NULL without the lock. */
@@ -46,11 +45,12 @@ static int64_t unlock_with_token(ag_ledger *ledger, const ag_slot *slot) {
     return token;
 }
 
-int ag_guard_release(uint64_t token) {
+INLINE_ALL int ag_guard_release(uint64_t token) {
     ag_thread *thread = ag_thread_get();
     if (!thread)
         return AG_NO_ROOM;
     ag_ledger *ledger = thread->ledger;
+    uint64_t current = thread->context ? ag_guard_current() : 0;
     ag_slot *slot = lock_slot(ledger, token);
     if (!slot)
         return AG_CLOSED;
@@ -64,6 +64,8 @@ int ag_guard_release(uint64_t token) {
     const ag_word args[1 + AG_NARROW_ARGS] = {0, slot->handle};
     uint64_t restore, context = slot->kind == KIND_CONTEXT ? 0 : ag_guard_context(ledger, slot);
     ag_call call = {.thread = thread, .scope = (uint64_t)slot->gate << 32, .slot = slot};
+    if (context == current && load_relaxed(&ag_entry[function]))
+        return (int)ag_guard_invoke(&call, function, args);
     ag_unlock(ledger);
 
     int status = ag_guard_bind(thread, context, &restore);

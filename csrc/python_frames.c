@@ -74,6 +74,7 @@ static struct {
     PyObject *(*build_value)(const char *, ...);
     void (*release)(PyObject *);
     void (*clear_error)(void);
+    const PyTypeObject *string_type, *bytes_type;
 } python;
 
 static char hidden_folders[MOST_HIDDEN_FOLDERS][MOST_TEXT];
@@ -145,6 +146,8 @@ void ag_python_find(void) {
     python.build_value = dlsym(RTLD_DEFAULT, "Py_BuildValue");
     python.release = dlsym(RTLD_DEFAULT, "Py_DecRef");
     python.clear_error = dlsym(RTLD_DEFAULT, "PyErr_Clear");
+    python.string_type = dlsym(RTLD_DEFAULT, "PyUnicode_Type");
+    python.bytes_type = dlsym(RTLD_DEFAULT, "PyBytes_Type");
     pthread_atfork(NULL, NULL, forget_readers);
     store_release(&python.this_thread, dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState"));
 }
@@ -163,10 +166,9 @@ static int read_signed_varint(const uint8_t *bytes) {
 }
 #endif
 
-/* The line of an instruction; `used` is how many bytes of the line table decided that. */
-static int find_line(const PyCodeObject *code, int instruction, uint32_t *used) {
-    const uint8_t *table = (const uint8_t *)((PyBytesObject *)code->co_linetable)->ob_sval;
-    const uint8_t *at = table, *end = table + Py_SIZE(code->co_linetable);
+static int find_line(const PyCodeObject *code, int instruction) {
+    const uint8_t *at = (const uint8_t *)((PyBytesObject *)code->co_linetable)->ob_sval;
+    const uint8_t *end = at + Py_SIZE(code->co_linetable);
     int line = code->co_firstlineno;
     for (int covered = 0; covered <= instruction && at < end;) {
 #if PY_VERSION_HEX >= 0x030b0000
@@ -187,7 +189,6 @@ static int find_line(const PyCodeObject *code, int instruction, uint32_t *used) 
         at += 2;
 #endif
     }
-    *used = (uint32_t)(at - table);
     return line;
 }
 
@@ -206,10 +207,8 @@ static void encode_utf8(PyObject *string, char text[MOST_TEXT]) {
 }
 
 /* 0 for a frame of our own, or when the names are full. */
-COLD static uint32_t describe_frame(ag_ledger *ledger, const PyCodeObject *code, int instruction,
-                                    uint32_t *table_size) {
+static uint32_t describe_frame(ag_ledger *ledger, const PyCodeObject *code, int instruction) {
     char text[MOST_TEXT];
-    *table_size = 0;
     encode_utf8(code->co_filename, text);
     for (int at = 0; at < load_acquire(&hidden_count); at++)
         if (strncmp(text, hidden_folders[at], strlen(hidden_folders[at])) == 0)
@@ -217,44 +216,43 @@ COLD static uint32_t describe_frame(ag_ledger *ledger, const PyCodeObject *code,
     ag_frame frame = {.file = ag_intern_text(ledger, text)};
     encode_utf8(code->co_name, text);
     frame.function = ag_intern_text(ledger, text);
-    frame.position = (uint64_t)find_line(code, instruction, table_size);
+    frame.position = (uint64_t)find_line(code, instruction);
     return frame.function ? ag_intern(ledger, &frame, sizeof frame, 0) : 0;
 }
 
-/* Python has usually hashed the content already. */
-static inline uint64_t hash_string(PyObject *string) {
-    Py_hash_t hash = load_relaxed(&((PyASCIIObject *)string)->hash);
-    if (hash != -1)
-        return (uint64_t)hash;
-    size_t size = (size_t)PyUnicode_GET_LENGTH(string) * PyUnicode_KIND(string);
-    return hash_bytes(PyUnicode_DATA(string), size);
+/* Strings and bytes keep the hash of their content once it is known, and -1 until then. */
+static inline uint64_t fingerprint(const PyCodeObject *code, int instruction) {
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    uint64_t table = (uint64_t)load_relaxed(&((PyBytesObject *)code->co_linetable)->ob_shash);
+#pragma GCC diagnostic pop
+    uint64_t file = (uint64_t)load_relaxed(&((PyASCIIObject *)code->co_filename)->hash);
+    uint64_t name = (uint64_t)load_relaxed(&((PyASCIIObject *)code->co_name)->hash);
+    uint64_t place = (uint64_t)(uint32_t)code->co_firstlineno << 32 | (uint32_t)instruction;
+    return file + 3 * name + 5 * table + place;
 }
 
-static inline uint64_t hash_line_table(const PyCodeObject *code, uint32_t size) {
-    return size ? hash_bytes(((PyBytesObject *)code->co_linetable)->ob_sval, size) : 0;
+/* Hashing an immutable object needs no GIL: at worst, two threads store the same value. */
+COLD static ag_known_frame learn_frame(ag_ledger *ledger, const PyCodeObject *code,
+                                       int instruction) {
+    python.string_type->tp_hash(code->co_filename);
+    python.string_type->tp_hash(code->co_name);
+    python.bytes_type->tp_hash(code->co_linetable);
+    uint32_t frame = describe_frame(ledger, code, instruction);
+    return (ag_known_frame){fingerprint(code, instruction), frame};
 }
 
 static inline size_t walk(ag_thread *thread, const PyThreadState *state, uint32_t *frames) {
     size_t count = 0;
-    PyObject *file = NULL;
-    uint64_t file_hash = 0;
     for (python_frame *frame = TOP_FRAME(state); frame && count < AG_MAX_PYTHON_FRAMES;
          frame = CALLER_OF(frame)) {
         if (_PyFrame_IsIncomplete(frame))
             continue;
         const PyCodeObject *code = CODE_OF(frame);
         int instruction = INSTRUCTION_OF(frame);
-        if (code->co_filename != file)
-            file_hash = hash_string(file = code->co_filename);
-        uint64_t place = (uint64_t)(uint32_t)code->co_firstlineno << 32 | (uint32_t)instruction;
-        uint64_t identity = hash_pair(file_hash, hash_string(code->co_name) + place);
-
         ag_known_frame *known = ag_known_frame_at(thread, (uintptr_t)code + 2 * instruction);
-        if (known->table_size > Py_SIZE(code->co_linetable) ||
-            known->fingerprint != identity + hash_line_table(code, known->table_size)) {
-            known->frame = describe_frame(thread->ledger, code, instruction, &known->table_size);
-            known->fingerprint = identity + hash_line_table(code, known->table_size);
-        }
+        if (known->fingerprint != fingerprint(code, instruction))
+            *known = learn_frame(thread->ledger, code, instruction);
         count += (frames[count] = known->frame) != 0;
     }
     return count;

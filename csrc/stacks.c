@@ -31,7 +31,7 @@ static inline uint32_t native_frame(ag_thread *thread, const void *address) {
     ag_known_frame *known = ag_known_frame_at(thread, (uintptr_t)address);
     uint64_t fingerprint = hash_pair((uintptr_t)address, load_relaxed(&ag_unload_count));
     if (known->fingerprint != fingerprint)
-        *known = (ag_known_frame){fingerprint, describe_native_frame(thread->ledger, address), 0};
+        *known = (ag_known_frame){fingerprint, describe_native_frame(thread->ledger, address)};
     return known->frame;
 }
 

@@ -9,7 +9,6 @@ enum { AG_MAX_PYTHON_FRAMES = 32, AG_MAX_NATIVE_FRAMES = 32, AG_KNOWN_FRAMES = 2
 typedef struct {
     uint64_t fingerprint; /* Of all that the id depends on. */
     uint32_t frame;
-    uint32_t table_size; /* How much of a Python line table that is. */
 } ag_known_frame;
 
 typedef struct {

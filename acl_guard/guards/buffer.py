@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from acl_guard.errors import InputError, InputTypeError
 from acl_guard.guards import arrays, release, waits
 from acl_guard.guards.base import Guard, token_or_raise, whole_number
+from acl_guard.guards.device import Where, on
 from acl_guard.guards.failures import failure
+from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.stream import Stream, as_stream
 from acl_guard.guards.waits import Deadline, marks
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import KINDS, lib
+from acl_guard.units import format_size
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -129,7 +132,7 @@ class Buffer(Guard):
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if _release(self._token):
-            super().__exit__(kind, error, traceback)
+            Guard.__exit__(self, kind, error, traceback)
         else:
             self._token = 0
 
@@ -146,6 +149,29 @@ class Buffer(Guard):
     def __repr__(self) -> str:
         place = "closed" if self.closed else f"at {self.ptr:#x}"
         return f"<{self._name} of {self._nbytes:,} bytes, {place}>"
+
+    def _allocate(
+        self, function: int, nbytes: int, policy: int, device: Where, refusal: int = 0
+    ) -> None:
+        """Check the arguments and acquire the memory, unless there has been a `refusal` already."""
+        self._nbytes = nbytes = whole_number(nbytes, "A buffer's size in bytes")
+        # The runtime refuses 0 bytes, and an empty buffer still needs an address.
+        arguments = function, nbytes or 1, policy, current_scope.get()
+        if refusal and loader.loaded():
+            token = refusal
+        elif device is None and loader.load():
+            token = lib.ag_guard_acquire(*arguments)
+        else:
+            with on(device):
+                if (token := lib.ag_guard_acquire(*arguments)) < 0:
+                    self._refuse(token)  # While the thread is on the device that refused.
+        if token < 0:
+            self._refuse(token)
+        self._token = token
+
+    def _refuse(self, result: int) -> None:
+        memory = "device memory" if self._on_device else "pinned host memory"
+        raise failure(-result, f"allocate {format_size(self._nbytes)} of {memory}")
 
     def _open_token(self) -> int:
         if not self._token:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+import functools
+from typing import Generic, NamedTuple, TypeVar
 
 from acl_guard.guards.base import token_or_raise
 from acl_guard.guards.failures import NO_CONTEXT, ensure, failure
 from acl_guard.runtime import calls, loader
 from acl_guard.runtime.core import KINDS, lib
+
+_Value = TypeVar("_Value")
+_STREAM = KINDS["stream"]
+_BINDING = "bind this thread to a device"
 
 
 class ContextRef(NamedTuple):
@@ -27,33 +30,39 @@ class ContextRef(NamedTuple):
 
     def make_current(self) -> None:
         """Bind the calling thread to it."""
-        if not self.is_alive:
-            raise failure(lib.AG_CLOSED, "bind this thread to a device")
-        if calls.current_context() != self.handle:
-            ensure(
-                calls.call("aclrtSetCurrentContext", self.handle), "bind this thread to a device"
-            )
+        ensure(lib.ag_guard_enter(self.default_stream), _BINDING)
 
-    @contextlib.contextmanager
-    def bound(self) -> Iterator[None]:
+    def bound(self) -> Bound[None]:
         """Bind the calling thread to it for a block."""
-        earlier = current()
-        self.make_current()
-        try:
-            yield
-        finally:
-            restore(earlier)
+        return Bound(self, None)
+
+
+class Bound(Generic[_Value]):
+    """A block in which the calling thread is bound to a context. `with` gives `value`."""
+
+    __slots__ = ("_context", "_earlier", "_value")
+
+    def __init__(self, context: ContextRef, value: _Value) -> None:
+        self._context, self._value = context, value
+
+    def __enter__(self) -> _Value:
+        self._earlier = current()
+        if self._earlier != self._context:
+            self._context.make_current()
+        return self._value
+
+    def __exit__(self, *exc_info: object) -> None:
+        restore(self._earlier)
 
 
 def current() -> ContextRef | None:
     """The calling thread's context."""
     loader.load()
-    token = lib.ag_guard_borrow(KINDS["stream"], 0)
+    token = lib.ag_guard_borrow(_STREAM, 0)
     if token == -NO_CONTEXT:
         calls.ask_text("aclGetRecentErrMsg")  # Or it would be attached to some later error.
         return None
-    slot = lib.ag_guard_slot(token_or_raise(token, "find this thread's context"))
-    return ContextRef(slot.context, token, slot.device)
+    return _of_default_stream(token)
 
 
 def required(doing: str) -> ContextRef:
@@ -68,14 +77,20 @@ def of_handle(handle: int) -> ContextRef:
     earlier = current()
     if earlier and earlier.handle == handle:
         return earlier
-    ensure(calls.call("aclrtSetCurrentContext", handle), "bind this thread to a device")
+    ensure(calls.call("aclrtSetCurrentContext", handle), _BINDING)
     try:
-        return required("bind this thread to a device")
+        return required(_BINDING)
     finally:
         restore(earlier)
 
 
 def restore(context: ContextRef | None) -> None:
     """Put back a thread's earlier context, if it had one and that is still alive."""
-    if context and context.is_alive:
-        context.make_current()
+    if context and (status := lib.ag_guard_enter(context.default_stream)) != lib.AG_CLOSED:
+        ensure(status, _BINDING)
+
+
+@functools.lru_cache(maxsize=256)
+def _of_default_stream(token: int) -> ContextRef:
+    slot = lib.ag_guard_slot(token_or_raise(token, "find this thread's context"))
+    return ContextRef(slot.context, token, slot.device)

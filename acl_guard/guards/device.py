@@ -45,13 +45,11 @@ class _Place(Closing):
         """The device's index in this process."""
         return self._context.device
 
-    @contextlib.contextmanager
-    def current(self: _Self) -> Iterator[_Self]:
+    def current(self: _Self) -> AbstractContextManager[_Self]:
         """Bind the calling thread to it for a block."""
         if self.closed:
             raise self._closed_error()
-        with self._context.bound():
-            yield self
+        return contexts.Bound(self._context, self)
 
     def __enter__(self: _Self) -> _Self:
         if self.closed:

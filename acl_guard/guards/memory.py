@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from acl_guard.errors import InputError
 from acl_guard.guards import arrays, release
-from acl_guard.guards.base import token_or_raise, whole_number
+from acl_guard.guards.base import whole_number
 from acl_guard.guards.buffer import Buffer, View
-from acl_guard.guards.device import Where, on
+from acl_guard.guards.device import Where
 from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.stream import Stream
-from acl_guard.runtime import loader
 from acl_guard.runtime.core import FUNCTIONS, lib
-from acl_guard.units import format_size
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -23,20 +21,14 @@ _POLICIES = (
     *("huge_first", "huge_only", "normal_only"),
     *("huge_first_p2p", "huge_only_p2p", "normal_only_p2p", "huge1g_only", "huge1g_only_p2p"),
 )
-_SIZE = "A buffer's size in bytes"
+_DEFAULT_POLICY = 0
+_MALLOC = FUNCTIONS["aclrtMalloc"]
 _MALLOC_HOST = FUNCTIONS["aclrtMallocHost"]
 _scope = current_scope.get
 
 
-def _first_malloc(nbytes: int, policy: int, scope: int) -> int:
-    """Loads the runtime, and then steps aside so that no later call pays for the check."""
-    global _malloc
-    loader.load()
-    _malloc = lib.ag_guard_malloc
-    return int(_malloc(nbytes, policy, scope))
-
-
-_malloc = _first_malloc
+_malloc = lib.ag_guard_malloc
+_acquire = lib.ag_guard_acquire
 
 
 class DeviceBuffer(Buffer):
@@ -49,24 +41,19 @@ class DeviceBuffer(Buffer):
     _kind = "device_memory"
     _on_device = 1
 
-    def __init__(self, nbytes: int, policy: int | str = 0, device: Where = None) -> None:
-        # The usual call is checked by cffi's own conversion, which costs nothing more.
-        if type(nbytes) is int and device is None and not policy:
+    def __init__(self, nbytes: int, policy: int | str = _DEFAULT_POLICY, device: Where = None) -> None:
+        token = 0
+        if type(nbytes) is int and device is None and policy is _DEFAULT_POLICY:
             try:
-                token = _malloc(nbytes, 0, _scope())
+                scope = _scope()
+                token = _acquire(_MALLOC, nbytes or 1, 0, scope) if scope else _malloc(nbytes)
             except OverflowError:
-                token = 0
+                pass
             if token > 0:
                 self._token = token
                 self._nbytes = nbytes
                 return
-            self._nbytes = whole_number(nbytes, _SIZE)
-            token_or_raise(token, f"allocate {format_size(nbytes)} of device memory")
-        self._nbytes = whole_number(nbytes, _SIZE)
-        with on(device):
-            token = _malloc(self._nbytes, _policy_number(policy), _scope())
-            doing = f"allocate {format_size(self._nbytes)} of device memory"
-            self._token = token_or_raise(token, doing)
+        self._allocate(_MALLOC, nbytes, _policy_number(policy), device, token)
 
     @classmethod
     def from_numpy(
@@ -93,15 +80,7 @@ class HostBuffer(Buffer):
     _on_device = 0
 
     def __init__(self, nbytes: int, device: Where = None) -> None:
-        self._nbytes = nbytes = whole_number(nbytes, _SIZE)
-        if device is None and loader.load():
-            token = lib.ag_guard_acquire(_MALLOC_HOST, nbytes or 1, 0, _scope())
-        else:
-            with on(device):
-                token = lib.ag_guard_acquire(_MALLOC_HOST, nbytes or 1, 0, _scope())
-        if token < 0:
-            token_or_raise(token, f"allocate {format_size(nbytes)} of pinned host memory")
-        self._token = token
+        self._allocate(_MALLOC_HOST, nbytes, 0, device)
 
     def array(self, dtype: DTypeLike = "uint8", shape: arrays.Shape = None) -> NDArray[Any]:
         """The memory as a numpy array, without a copy and without waiting for queued work.

@@ -33,11 +33,6 @@ def ask_text(function: str) -> str:
     return "" if address == lib.AG_MISSING else core.text(ffi.cast("char *", address))
 
 
-def current_context() -> int:
-    """The calling thread's context, or 0."""
-    return ask("aclrtGetCurrentContext", "uint64_t") or 0
-
-
 def predates_8_5() -> bool:
     """Whether the runtime is from before CANN 8.5, going by a function that came with that."""
     return not core.provider("aclFinalizeReference")

@@ -1,0 +1,62 @@
+import pytest
+import raw_calls as raw
+
+import acl_guard as ag
+
+pytestmark = [pytest.mark.any_runtime, pytest.mark.usefixtures("device")]
+
+
+def test_the_handle_is_released_once_under_its_own_context(device):
+    released = []
+    default = raw.context()
+    with ag.no_leaks(), ag.Owned("model", lambda h: released.append((h, raw.context()))) as owned:
+        assert owned.handle == "model"
+        with ag.Context(device):
+            owned.close()
+    assert released == [("model", default)]
+    with pytest.raises(ag.ClosedError):
+        _ = owned.handle
+
+
+def test_a_tracked_handle_is_reported_once_as_what_it_is():
+    def keep():
+        with ag.no_leaks():
+            ptr = raw.make("aclrtMalloc", 8, 0)
+            kept.append(ag.Owned(ptr, lambda handle: raw.call("aclrtFree", handle)))
+
+    kept = []
+    assert [leak.kind for leak in pytest.raises(ag.LeakError, keep).value.leaks] == ["device_memory"]
+    kept[0].close()
+    assert len(ag.snapshot()) == 0
+
+
+def test_a_handle_that_other_code_released_is_not_released_again():
+    ptr, released = raw.make("aclrtMalloc", 8, 0), []
+    with ag.Owned(ptr, released.append) as owned:
+        raw.ok("aclrtFree", ptr)
+        assert owned.closed
+    assert released == []
+
+
+def test_a_release_that_returns_an_error_raises_it_once():
+    calls = []
+    owned = ag.Owned(object(), lambda _: calls.append(1) or 107000)
+    with pytest.raises(ag.AclError, match="RT_PARAM_INVALID"):
+        owned.close()
+    owned.close()
+    assert (calls, owned.closed) == ([1], True)
+
+
+@pytest.mark.parametrize(("result", "value"), [(0, None), ((7, 0), 7), ((1, 2, 0), (1, 2))])
+def test_check_unpacks_results(result, value):
+    assert ag.check(result) == value
+
+
+def test_check_raises_the_matching_error_with_the_function():
+    with pytest.raises(ag.AclError) as caught:
+        ag.check((0, raw.call("aclrtFree", 0)))
+    assert (caught.value.code, caught.value.function) == (100000, "aclrtFree")
+    with pytest.raises(ag.StreamsExhaustedError):
+        ag.check(207008)
+    with pytest.raises(TypeError, match="pyACL code"):
+        ag.check("Ascend910B1")
