@@ -88,7 +88,10 @@ def memray_pairs(count):
 
     libc = ctypes.CDLL(None)
     with memray.Tracker(destination=memray.FileDestination(scratch() / "memray", overwrite=True)):
-        host_malloc, host_free = libc.malloc, libc.free  # Looked up under memray, or it misses them.
+        host_malloc, host_free = (
+            libc.malloc,
+            libc.free,
+        )  # Looked up under memray, or it misses them.
         host_malloc.restype, host_free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
         for _ in range(count):
             host_free(host_malloc(4096))

@@ -112,8 +112,8 @@ int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope);
 int64_t ag_guard_malloc(uint64_t bytes);
 /* A token for someone else's handle, which goes stale when that is seen released. */
 int64_t ag_guard_borrow(int kind, uint64_t handle);
-/* A token for a handle that Python will release. */
-int64_t ag_guard_own(uint64_t handle, uint64_t scope);
+/* A token for a handle that Python will release. `kind` 0 is any whose handles are addresses. */
+int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope);
 /* Book the handle anew, to the caller's stack. Returns a new token; the old one is stale. */
 int64_t ag_guard_rebook(uint64_t token, uint64_t scope);
 /* Exchange the events behind two tokens, unless one is AG_BUSY. Each stays booked as it was. */
@@ -121,7 +121,8 @@ int ag_guard_swap(uint64_t token, uint64_t other);
 
 /* Release the handle, unless it is AG_BUSY. */
 int ag_guard_release(uint64_t token);
-/* Give up a token from ag_guard_borrow or ag_guard_own, calling nothing. */
+/* Give up a token from ag_guard_borrow or ag_guard_own, calling nothing. A handle that the hooks
+ * saw acquired stays in the ledger, with no guard. */
 void ag_guard_forget(uint64_t token);
 /* Change a slot's flags. Returns AG_BUSY while it is pinned, though the change is made. */
 int ag_guard_flag(uint64_t token, int set, int clear);

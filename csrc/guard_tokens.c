@@ -106,7 +106,7 @@ int64_t ag_guard_borrow(int kind, uint64_t handle) {
     return unlock_with_token(ledger, slot ? slot : ag_book(&call, kind, handle, 0, AG_BORROWED));
 }
 
-int64_t ag_guard_own(uint64_t handle, uint64_t scope) {
+int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope) {
     ag_thread *thread = ag_thread_get();
     if (!thread)
         return -AG_NO_ROOM;
@@ -114,9 +114,7 @@ int64_t ag_guard_own(uint64_t handle, uint64_t scope) {
     ag_call call = {.thread = thread, .scope = scope, .stack = ag_stack(thread, NULL)};
     ag_lock(ledger);
     /* A handle that the hooks saw is reported once, as what it is. */
-    ag_slot *slot = ag_slot_find(ledger, KIND_NONE, handle);
-    if (!slot)
-        slot = ag_slot_find(ledger, KIND_MODEL, handle);
+    ag_slot *slot = ag_slot_find(ledger, kind, handle);
     if (slot && !(slot->flags & (AG_GUARDED | AG_BORROWED))) {
         ag_slot_flag(slot, AG_GUARDED, 0);
     } else {
@@ -174,6 +172,8 @@ void ag_guard_forget(uint64_t token) {
         return;
     if (slot->kind == KIND_OWNED || slot->flags & AG_BORROWED)
         ag_slot_remove(ledger, slot);
+    else
+        ag_slot_flag(slot, 0, AG_GUARDED | AG_CLOSING);
     ag_unlock(ledger);
 }
 

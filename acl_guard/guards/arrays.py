@@ -19,12 +19,14 @@ def as_array(data: Any) -> Any:
     """`data` as a numpy array or a memoryview of plain values, without a copy."""
     if not hasattr(data, "__array__"):
         try:
-            return memoryview(data)
+            view = memoryview(data)
         except TypeError:
             raise InputTypeError(
                 f"Cannot copy to or from a {type(data).__name__}. "
                 "Give a buffer guard, a numpy array or a bytes-like object."
             ) from None
+        if "O" not in view.format:  # Else numpy says whether that is an object or a field's name.
+            return view
     import numpy as np
 
     array = np.asarray(data)
@@ -37,9 +39,16 @@ def is_contiguous(array: Any) -> bool:
     return bool((array if isinstance(array, memoryview) else array.flags).c_contiguous)
 
 
-def is_writable(array: Any) -> bool:
-    """Whether the result of `as_array` may be written to."""
-    return not array.readonly if isinstance(array, memoryview) else bool(array.flags.writeable)
+def as_destination(data: Any) -> Any:
+    """The same for memory that will be written to."""
+    array = as_array(data)
+    if isinstance(array, memoryview):
+        is_writable = not array.readonly
+    else:  # An object that gives numpy a copy of itself would never see the result.
+        is_writable = array.flags.writeable and (array is data or array.base is not None)
+    if not is_writable:
+        raise InputError("The destination is read-only. Give a writable array or a bytearray.")
+    return array
 
 
 def in_c_order(array: Any) -> Any:

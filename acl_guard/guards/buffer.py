@@ -77,11 +77,7 @@ class Buffer(Guard):
     def copy_to(self, dst: Any, stream: Stream | None = None) -> None:
         """Copy all of this into a buffer, array or bytes-like object, now or queued on `stream`."""
         if not isinstance(dst, Buffer):
-            dst = arrays.as_array(dst)
-            if not arrays.is_writable(dst):
-                raise InputError(
-                    "The destination is read-only. Give a writable array or bytearray."
-                )
+            dst = arrays.as_destination(dst)
             if not arrays.is_contiguous(dst):
                 self._copy_to_scattered(dst, stream)
                 return
@@ -196,6 +192,8 @@ class View(Buffer):
 
     def __init__(self, token: int, offset: int, nbytes: int, owner: object) -> None:
         self._token, self._offset, self._nbytes, self._owner = token, offset, nbytes, owner
+
+    __enter__ = Guard.__enter__
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None

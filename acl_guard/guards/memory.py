@@ -41,7 +41,9 @@ class DeviceBuffer(Buffer):
     _kind = "device_memory"
     _on_device = 1
 
-    def __init__(self, nbytes: int, policy: int | str = _DEFAULT_POLICY, device: Where = None) -> None:
+    def __init__(
+        self, nbytes: int, policy: int | str = _DEFAULT_POLICY, device: Where = None
+    ) -> None:
         token = 0
         if type(nbytes) is int and device is None and policy is _DEFAULT_POLICY:
             try:

@@ -41,7 +41,10 @@ class Owned(Guard, Generic[_Handle]):
         number = number if isinstance(number, int) and 0 <= number < 2**64 else 2**64 - 1
         context = contexts.current() if core.provider("aclrtGetCurrentContext") else None
         self._value = handle
-        self._token = token_or_raise(lib.ag_guard_own(number, current_scope.get()), "own a handle")
+        # A model's id is a small number, which could be anything else's as well.
+        kind = core.KINDS["model"] if "unload" in getattr(release, "__name__", "").lower() else 0
+        token = lib.ag_guard_own(kind, number, current_scope.get())
+        self._token = token_or_raise(token, "own a handle")
         _register(self._token, [functools.partial(release, handle)], context)
 
     @property
@@ -55,7 +58,7 @@ class Owned(Guard, Generic[_Handle]):
     def closed(self) -> bool:
         """Whether it was closed, or other code has released its handle or reset its device."""
         slot = lib.ag_guard_slot(self._token)
-        return not slot.serial or bool(slot.flags & lib.AG_CLOSING)
+        return bool(slot.flags & (lib.AG_GUARDED | lib.AG_CLOSING) != lib.AG_GUARDED)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}Owned {self._value!r}>"
@@ -69,11 +72,15 @@ def _register(token: int, once: list[Callable[[], object]], context: ContextRef 
             return
         if lib.ag_guard_flag(token, lib.AG_CLOSING, 0) == lib.AG_CLOSED:
             return
-        with context.bound() if context and context.is_alive else contextlib.nullcontext():
-            result = give_back()
-        if type(result) is int and result >= _LEAST_CODE:
-            raise runtime_failure(result, "release an owned handle", calls.failed_function())
-        lib.ag_guard_forget(token)
+        try:
+            with context.bound() if context and context.is_alive else contextlib.nullcontext():
+                result = give_back()
+                if type(result) is int and result >= _LEAST_CODE:
+                    raise runtime_failure(
+                        result, "release an owned handle", calls.failed_function()
+                    )
+        finally:
+            lib.ag_guard_forget(token)
 
     release.custom[token] = call_release
 

@@ -65,7 +65,9 @@ class Teardown:
             self.attempt(engine.close, self.deadline)
 
         tokens = open_tokens(context, whole_device=whole_device)
-        tokens = [token for token in tokens if not pool.is_pooled(token)]
+        tokens = [
+            token for token in tokens if kind_of(token) != "context" and not pool.is_pooled(token)
+        ]
         for token in sorted(tokens, key=_turn):
             if not lib.ag_guard_slot(token).flags & lib.AG_VIEWED:
                 self._note_leak(token)

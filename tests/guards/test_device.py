@@ -22,7 +22,11 @@ def test_the_first_guard_sets_the_device_and_the_last_resets_it():
         assert (inner.closed, outer.closed, sim.usage().devices) == (True, False, 1)
     outer.close()
     usage = sim.usage()
-    assert (usage.devices, usage.calls["aclrtSetDevice"], usage.calls["aclrtResetDevice"]) == (0, 1, 1)
+    assert (usage.devices, usage.calls["aclrtSetDevice"], usage.calls["aclrtResetDevice"]) == (
+        0,
+        1,
+        1,
+    )
     assert not usage.calls["aclFinalize"]
 
 
@@ -171,7 +175,12 @@ def test_a_view_keeps_its_device_alive():
 
 def test_no_stale_handle_is_passed_on_after_other_code_resets_the_device():
     sim.clear_violations()
-    with ag.Device(0) as device, ag.Stream() as stream, ag.DeviceBuffer(8) as buffer, ag.Event() as event:
+    with (
+        ag.Device(0) as device,
+        ag.Stream() as stream,
+        ag.DeviceBuffer(8) as buffer,
+        ag.Event() as event,
+    ):
         buffer.fill(1, stream)
         stream.synchronize()
         raw.ok("aclrtResetDeviceForce", 0)

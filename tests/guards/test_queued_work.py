@@ -29,7 +29,12 @@ def queue_fill(ptr, byte, stream):
 
 
 def test_plain_copies_wait_for_queued_ones_and_arrays_do_not():
-    with ag.no_leaks(), ag.Stream() as stream, ag.HostBuffer(8) as host, ag.DeviceBuffer(8) as buffer:
+    with (
+        ag.no_leaks(),
+        ag.Stream() as stream,
+        ag.HostBuffer(8) as host,
+        ag.DeviceBuffer(8) as buffer,
+    ):
         host.fill(0)
         buffer[4:].fill(5, stream)
         buffer[4:].copy_to(host[:4], stream)

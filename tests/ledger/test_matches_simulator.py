@@ -95,7 +95,10 @@ class Process(RuleBasedStateMachine):
             stale = len(sim.violations())
             if not drop or isinstance(guard, ag.Device):
                 self.on(thread, guard.close)
-            with contextlib.suppress(ag.LeakError), ag.no_leaks():  # Which releases what is dropped.
+            with (
+                contextlib.suppress(ag.LeakError),
+                ag.no_leaks(),
+            ):  # Which releases what is dropped.
                 del guard
             assert sim.violations()[stale:] == []
 
