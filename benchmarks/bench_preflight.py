@@ -31,23 +31,24 @@ def measure(schema, folder):
     large, small = folder / "large.json", folder / "small.json"
     large.write_text(json.dumps(rank_table(schema, LARGE // CHIPS, CHIPS)))
     small.write_text(json.dumps(rank_table(schema, SMALL // CHIPS, CHIPS)))
+    seconds = command_seconds(large)
     checking = cpu_seconds(lambda: preflight.check(rank_table=large))
     growth = checking / cpu_seconds(lambda: preflight.check(rank_table=small))
     parsing = cpu_seconds(lambda: json.loads(large.read_bytes()))
-    return command_seconds(large), growth, checking / parsing
+    return seconds, seconds / command_seconds(small), growth, checking / parsing
 
 
 def main():
     print(
         f"{LARGE:,} ranks. Targets: under {TARGET_SECONDS} s, and about 10x the cost of {SMALL:,}"
     )
-    print(f"{'schema':8}{'command':>10}{'growth':>9}{'vs json.loads':>15}")
+    print(f"{'schema':8}{'command':>10}{'growth':>9}{'in Python':>11}{'vs json.loads':>15}")
     missed = False
     with tempfile.TemporaryDirectory() as folder:
         for schema in SCHEMAS:
-            seconds, growth, overhead = measure(schema, Path(folder))
-            print(f"{schema:8}{seconds:8.2f} s{growth:8.1f}x{overhead:14.1f}x")
-            missed |= seconds > TARGET_SECONDS or growth > TARGET_GROWTH
+            seconds, growth, own_growth, overhead = measure(schema, Path(folder))
+            print(f"{schema:8}{seconds:8.2f} s{growth:8.1f}x{own_growth:10.1f}x{overhead:14.1f}x")
+            missed |= seconds > TARGET_SECONDS or max(growth, own_growth) > TARGET_GROWTH
     return missed
 
 

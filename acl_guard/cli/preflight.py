@@ -23,6 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print JSON")
 
+    add = parser.add_argument_group("device (really taken, and given back)").add_argument
+    add("--device", metavar="N", action="append", help="its index, or several as in 0,1 or 0-7")
+    add("--streams", metavar="N", type=int, default=0, help="streams needed on each")
+    add("--events", metavar="N", type=int, default=0, help="hardware event IDs needed on each")
+    add("--memory", metavar="B", default="0", help="memory needed on each, as in 30GiB")
+
     add = parser.add_argument_group(
         "resume (F is a file, a mounted folder or - for stdin)"
     ).add_argument
@@ -62,9 +68,13 @@ def main(args: argparse.Namespace) -> int:
             cause = (check.name, check.verdict, check.remedy)
             if check.verdict != "ready" and cause not in announced:
                 announced.add(cause)
-                print(f"acl-guard preflight: waiting on: {check}", file=sys.stderr, flush=True)
+                print(f"acl-guard preflight: not yet: {check}", file=sys.stderr, flush=True)
 
     report = preflight.check(
+        device=args.device and ",".join(args.device),
+        streams=args.streams,
+        events=args.events,
+        memory=args.memory,
         rank_table=args.rank_table,
         hccn_conf=args.hccn_conf,
         cluster=args.cluster,

@@ -26,7 +26,7 @@ def parse_chips(text: str) -> list[int]:
         match = re.fullmatch(r"(?:[A-Za-z]\w*-)?(\d{1,2})|(\d{1,2})-(\d{1,2})", word, re.ASCII)
         span = range(int(match[1] or match[2]), int(match[1] or match[3]) + 1) if match else ()
         if not span or span[-1] > _MAX_CHIP:
-            raise InputError(f"{show(text)} is not a list of chips such as 0,1 or 0-7")
+            raise InputError(f"{show(text)} is not a list of ids such as 0,1 or 0-7")
         chips.update(span)
     return sorted(chips)
 

@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from acl_guard.errors import InputError, InputTypeError
+from acl_guard.preflight.device import Needs, check_devices
 from acl_guard.preflight.environment import parse_chips
 from acl_guard.preflight.results import Check, Report
 from acl_guard.preflight.resume import Resume
 from acl_guard.preflight.storage import Storage
 from acl_guard.units import parse_size
 
-_PAUSE = 0.25
+_ROUND_SECONDS = 0.25
+_BLOCKED_DEVICE_PAUSE = 1.0
+_DEVICE_PATIENCE = 10.0
 _NOTHING_TO_CHECK = Check(
     "preflight",
     "unknown",
@@ -25,6 +28,10 @@ _File = str | os.PathLike[str]
 
 def check(
     *,
+    device: int | str | Iterable[int] | None = None,
+    streams: int = 0,
+    events: int = 0,
+    memory: int | str = 0,
     rank_table: _File | None = None,
     hccn_conf: _File | None = None,
     cluster: _File | Iterable[_File] = (),
@@ -47,6 +54,10 @@ def check(
     Raises:
         InputError: An argument cannot be used.
     """
+    needs = Needs(_count("streams", streams), _count("events", events), _size("memory", memory))
+    devices = [0] * any(needs) if device is None else _ids(device)
+    if device is not None and not devices:
+        raise InputError("The list of devices is empty. Name one, such as 0.")
     size = _size("checkpoint_size", checkpoint_size)
     if size and checkpoint_dir is None:
         raise InputError("A checkpoint size needs a folder to check. Add --checkpoint-dir.")
@@ -61,19 +72,43 @@ def check(
         node=node.strip(),
         job=job.strip(),
         chips=_ids(chips),
-        devices=(),
+        devices=devices,
     )
+    return _repeat(
+        lambda: resume.checks() + ([storage.check()] if storage else []),
+        lambda patience: check_devices(devices, needs, patience) if devices else [],
+        _seconds("wait", wait),
+        on_wait,
+    )
+
+
+def _repeat(
+    read_files: Callable[[], list[Check]],
+    try_devices: Callable[[float], list[Check]],
+    seconds: float,
+    on_wait: Callable[[Report], object] | None,
+) -> Report:
     started = time.monotonic()
-    deadline = started + _seconds("wait", wait)
+    deadline = started + seconds
+    tried: list[Check] | None = None
     while True:
-        checks = resume.checks() + ([storage.check()] if storage else [])
+        round_started = time.monotonic()
+        checks = read_files()
+        # Opening a chip gets in the way of its reset, so it is left alone while the files say no.
+        if tried is None or round_started >= deadline:
+            tried = try_devices(0)
+        elif Report(tuple(checks)):
+            tried = try_devices(min(_DEVICE_PATIENCE, deadline - round_started))
         now = time.monotonic()
-        report = Report(tuple(checks or [_NOTHING_TO_CHECK]), now - started)
-        if report or now >= deadline:
+        report = Report((*tried, *checks) or (_NOTHING_TO_CHECK,), now - started)
+        if report or round_started >= deadline:
             return report
         if on_wait:
             on_wait(report)
-        time.sleep(min(_PAUSE, deadline - now))
+        pause = round_started + _ROUND_SECONDS - now
+        if any(check.verdict in ("blocked", "unknown") for check in tried):
+            pause = _BLOCKED_DEVICE_PAUSE  # A trial competes with whoever has the device.
+        time.sleep(max(0, min(pause, deadline - now)))
 
 
 def _path(file: _File) -> Path:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from cluster_dumps import FORMS, chip_state, config_map, device_info, pod, ring
@@ -201,3 +202,9 @@ def test_mixed_forms_are_refused_and_not_half_read(save):
     parts = FORMS["describe"]([device_info()]), FORMS["yaml"]([device_info("b", "Ascend910-0")])
     for text in ("".join(parts), "".join(reversed(parts))):
         assert "separate files" in str(preflight.check(cluster=save(text)))
+
+
+def test_example_job_mounts_its_maps_where_preflight_looks():
+    report = preflight.check(cluster=Path(__file__).parents[2] / "examples/kubernetes/job.yaml")
+    assert [check.verdict for check in report.checks] == ["wait", "ready"]
+    assert "name and mount path are right" in str(report)

@@ -6,19 +6,12 @@ import random
 
 import pytest
 from cluster_dumps import FORMS, chip_state, config_map, device_info, pod, ring
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from rank_tables import SCHEMAS, rank_table
 
 from acl_guard import preflight
 
-seeded = settings(
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=100,
-    suppress_health_check=list(HealthCheck),
-)
 ODD_VALUES = [None, True, -1, 2**70, 1.5, "", "0", "x\0\x1b\ud800", "9" * 5000, [], [[]], {}, [{}]]
 RESET = {"RankList": [{"RankId": 1, "Status": "fault", "Policy": "reset"}], "UpdateTime": 5}
 
@@ -94,14 +87,12 @@ def test_damaged_text_gets_a_verdict(save, form):
         assert_one_plain_line_a_check(preflight.check(cluster=save(text)))
 
 
-@seeded
 @given(st.binary(max_size=60) | st.text('{}[]":,-\n a1', max_size=60))
 def test_noise_is_never_ready(save, content):
     assert not preflight.check(cluster=save(content))
     assert not preflight.check(rank_table=save(content))
 
 
-@seeded
 @given(
     levels=st.dictionaries(st.integers(0, 15), st.sampled_from(["RestartNPU", "SeparateNPU"])),
     chips=st.sets(st.integers(0, 15), min_size=1),
@@ -117,7 +108,6 @@ def test_verdict_follows_the_faults_and_not_the_form(save, levels, chips, form, 
     assert preflight.check(cluster=path, node="a", chips=chips).verdict == expected
 
 
-@seeded
 @given(st.lists(st.integers(0, 6), min_size=6, max_size=6) | st.permutations(range(6)))
 def test_table_is_valid_just_when_each_server_has_a_run_of_the_ranks(save, ranks):
     table = rank_table("1.0", 2, 3)
