@@ -102,7 +102,8 @@ class _Census:
     def _count_pinned(self, npu: Any) -> None:
         """The counters only say when to look: they lag until a copy's event has been polled."""
         self.pinned = {at: old for at, old in self.pinned.items() if not old.identity.expired()}
-        requests = getattr(npu, "host_memory_stats_as_nested_dict", dict)().get("active_requests")
+        stats: Any = getattr(npu, "host_memory_stats_as_nested_dict", dict)()
+        requests = stats.get("active_requests")
         if not requests or requests["allocated"] == self.pinned_counter:
             return
         self.pinned_counter = requests["allocated"]
@@ -206,7 +207,7 @@ def _allocated_lately(
     snapshot: dict[str, Any], before: list[tuple[int, int]], now: list[tuple[int, int]]
 ) -> set[int]:
     """The addresses handed out between two readings of the counters, as far as torch recalls."""
-    addresses = set()
+    addresses: set[int] = set()
     for trace, (then, _), (total, _) in zip(snapshot["device_traces"], before, now, strict=False):
         allocations = [entry["addr"] for entry in trace if entry["action"] == "alloc"]
         addresses.update(allocations[then - total :] if total > then else ())
