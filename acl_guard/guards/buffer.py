@@ -244,6 +244,9 @@ def _copy(dst: Any, src: Any, stream: Stream | None) -> None:
             f"A copy of {nbytes:,} bytes does not fit in {dst.nbytes:,}. "
             "Slice the source, or use a larger destination."
         )
+    if stream is not None and not (to_device or from_device):
+        as_stream(stream).synchronize()  # PCIe cards refuse to queue a copy within the host.
+        stream = None
     arguments = (to, to_offset, source, offset, nbytes, to_device | from_device << 1)
     _submit(lib.ag_guard_copy, arguments, [(to, dst), (source, src)], stream, "copy")
 

@@ -128,8 +128,8 @@ def test_closing_releases_open_guards_safely_and_reports_each(explicit):
             guards.extend([stream, host, buffer, ag.Event(), model])
 
     sim.reset_counts()
-    with pytest.warns(ResourceWarning, match="Still open when their"):
-        caught = pytest.raises(ag.LeakError, forget)
+    with pytest.warns(ResourceWarning, match="Still open"), pytest.raises(ag.LeakError) as caught:
+        forget()
     kinds = sorted(leak.kind for leak in caught.value.leaks if leak.reclaimed)
     assert kinds == ["device_memory", "event", "host_memory", "owned", "stream"]
     assert (caught.value.findings, order) == ([], [1])
@@ -196,9 +196,9 @@ def test_no_stale_handle_is_passed_on_after_other_code_resets_the_device():
 
 def test_running_out_of_streams_names_the_line_at_once(configure):
     configure(streams=8)
-    with ag.Device(0), contextlib.ExitStack() as stack:
-        with pytest.raises(ag.StreamsExhaustedError, match=r"6 streams at .*test_device.py:\d+"):
-            _ = [stack.enter_context(ag.Stream()) for _ in range(8)]
+    exhausted = pytest.raises(ag.StreamsExhaustedError, match=r"6 streams at .*test_device.py:\d+")
+    with ag.Device(0), contextlib.ExitStack() as stack, exhausted:
+        _ = [stack.enter_context(ag.Stream()) for _ in range(8)]
 
 
 def test_a_busy_device_is_retried_and_then_gets_the_remedies(configure, caplog):

@@ -208,8 +208,6 @@ def test_out_of_memory_names_the_holders_and_survives_pickling():
     assert type(error) is ag.OutOfMemoryError
     assert (error.code, error.function) == (207001, "aclrtMalloc")
     assert error.name == "ACL_ERROR_RT_MEMORY_ALLOCATION"
-    assert (
-        f"1.0 MiB of device memory in 1 block at tests/guards/test_memory.py:{caught.tb.tb_lineno - 1}"
-        in str(error)
-    )
+    assert "1.0 MiB of device memory in 1 block at " in str(error)
+    assert f"test_memory.py:{caught.tb.tb_lineno - 1} in " in str(error)
     assert "runtime: " in str(error)

@@ -25,9 +25,9 @@ def test_a_tracked_handle_is_reported_once_as_what_it_is():
             kept.append(ag.Owned(ptr, lambda handle: raw.call("aclrtFree", handle)))
 
     kept = []
-    assert [leak.kind for leak in pytest.raises(ag.LeakError, keep).value.leaks] == [
-        "device_memory"
-    ]
+    with pytest.raises(ag.LeakError) as caught:
+        keep()
+    assert [leak.kind for leak in caught.value.leaks] == ["device_memory"]
     kept[0].close()
     assert len(ag.snapshot()) == 0
 

@@ -26,7 +26,8 @@ def test_importing_loads_no_runtime_and_no_numpy(tmp_path):
         import sys, acl_guard as ag
         print([name for name in ("numpy", "_acl_guard._core") if name in sys.modules])
         ag.Device, ag.DeviceBuffer, ag.no_leaks
-        print("numpy" in sys.modules, "pytest" in sys.modules, "ascendcl" in open("/proc/self/maps").read())
+        maps = open("/proc/self/maps").read()
+        print("numpy" in sys.modules, "pytest" in sys.modules, "ascendcl" in maps)
         print(all(getattr(ag, name) for name in ag.__all__))
         """,
     )

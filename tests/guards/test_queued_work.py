@@ -52,6 +52,13 @@ def test_closing_waits_for_queued_copies_through_slices_and_arrays():
         assert result.to_numpy().tolist() == [3] * 8
 
 
+def test_a_copy_within_the_host_keeps_its_place_on_the_stream():
+    with ag.Stream() as stream, ag.HostBuffer(8) as host:
+        queue_fill(host.ptr, 2, stream)
+        host.copy_to(result := bytearray(8), stream)
+        assert result == bytes([2] * 8)
+
+
 def test_record_stream_covers_kernels_launched_after_a_synchronize():
     with ag.no_leaks(), ag.Stream() as stream, ag.DeviceBuffer(8) as buffer:
         buffer.record_stream(stream)
@@ -113,13 +120,18 @@ def test_an_owner_lives_until_work_on_its_memory_has_run():
 
 
 def test_memory_stays_when_its_wait_times_out_until_a_later_close():
+    def give_up():
+        with ag.no_leaks():
+            buffers.append(ag.DeviceBuffer(8))
+            buffers[0].fill(1, stream)
+            with pytest.raises(ag.AclTimeoutError, match=r"0\.02 s"):
+                buffers[0].close(timeout=0.02)
+
+    buffers = []
     with ag.Stream() as stream:
-        with sim.paused(stream), pytest.raises(ag.LeakError, match="wait for its queued work"):  # noqa: PT012
-            with ag.no_leaks():
-                buffer = ag.DeviceBuffer(8)
-                buffer.fill(1, stream)
-                with pytest.raises(ag.AclTimeoutError, match=r"0\.02 s"):
-                    buffer.close(timeout=0.02)
+        with sim.paused(stream), pytest.raises(ag.LeakError, match="wait for its queued work"):
+            give_up()
+        (buffer,) = buffers
         assert buffer.closed
         assert sim.usage().device_memory == 1
         buffer.close()
@@ -241,11 +253,14 @@ def test_a_view_puts_off_the_release_and_is_a_leak_meanwhile():
 def test_a_dropped_guard_warns_is_a_leak_and_is_released_after_its_work():
     def drop():
         with ag.no_leaks():
-            ag.DeviceBuffer(8).fill(1, stream)  # here
+            ag.DeviceBuffer(8).fill(1, stream)
 
-    with ag.Stream() as stream:
-        with pytest.warns(ResourceWarning, match=r"DeviceBuffer made at .*work.py:\d+ in drop"):
-            caught = pytest.raises(ag.LeakError, drop)
+    with (
+        ag.Stream() as stream,
+        pytest.warns(ResourceWarning, match=r"DeviceBuffer made at .*work.py:\d+ in drop"),
+        pytest.raises(ag.LeakError) as caught,
+    ):
+        drop()
     (leak,) = caught.value.leaks
     assert (leak.kind, leak.bytes, leak.reclaimed) == ("device_memory", 8, True)
     assert not caught.value.findings

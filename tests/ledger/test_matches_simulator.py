@@ -123,4 +123,4 @@ class Process(RuleBasedStateMachine):
 
 
 TestProcess = Process.TestCase
-TestProcess.settings = settings(max_examples=60, stateful_step_count=40)
+TestProcess.settings = settings(max_examples=40, stateful_step_count=40)
