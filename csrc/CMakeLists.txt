@@ -1,8 +1,8 @@
 # One shared library with a SONAME, so that a preloaded copy and Python's are the same core.
 add_library(acl_guard SHARED
-    calls.c devices.c groups.c guard_calls.c guard_tokens.c interpose.c ledger.c misuse.c modules.c
-    names.c ordering.c process.c python_frames.c rebind.c region.c scopes.c shortages.c slots.c
-    stacks.c threads.c watch.c)
+    calls.c devices.c folder.c groups.c guard_calls.c guard_tokens.c interpose.c ledger.c misuse.c
+    modules.c names.c ordering.c process.c python_frames.c rebind.c region.c scopes.c shortages.c
+    slots.c stacks.c threads.c watch.c)
 target_include_directories(acl_guard PUBLIC .)
 target_link_libraries(acl_guard PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The hooks outlive any dlclose. -z now keeps the loader out of wrappers and forked children.

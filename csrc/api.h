@@ -73,6 +73,10 @@ int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *gro
  * not add to. */
 int64_t ag_group_since(uint64_t serial, ag_group *groups, size_t capacity);
 
+/* Copy a header that may be changing, without the findings that are half written. Returns the first
+ * position in the ring of stream ops that the copy still has. */
+uint64_t ag_copy_header(const ag_header *header, ag_header *copy);
+
 /* ---- Scopes and gates. A scope is a gate's number << 32 | a tag's name id. ---- */
 
 uint32_t ag_tag(const char *text, size_t size);

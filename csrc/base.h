@@ -1,6 +1,7 @@
 /* Small things that every file uses. */
 #pragma once
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -24,6 +25,14 @@
 #else
 #define fence(order) __atomic_thread_fence(order)
 #endif
+
+/* A thread that is cancelled in `open` or `close` would take our locks with it. Returns the state
+ * to put back. */
+static inline int hold_cancellation(void) {
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return state;
+}
 
 enum { NS_PER_SECOND = 1000000000 };
 

@@ -40,8 +40,7 @@ static int64_t compact(group_table *table) {
     return count;
 }
 
-/* Copy a slot that is no newer than `latest` and did not change meanwhile. The race is the point.
- */
+/* Copy a slot that is no newer than `latest` and did not change meanwhile. It races by design. */
 __attribute__((no_sanitize_thread)) static inline bool read_slot(const ag_slot *slot,
                                                                  uint64_t latest, ag_slot *copy) {
     const volatile ag_slot *shared = slot;
@@ -86,6 +85,27 @@ int64_t ag_group_since(uint64_t serial, ag_group *groups, size_t capacity) {
         fits = add_to_group(&table, slot);
     ag_unlock(ledger);
     return fits ? compact(&table) : -1;
+}
+
+/* An entry is cleared before it is given another key, and counted once it has one. */
+static void copy_finding(const ag_finding *finding, ag_finding *copy) {
+    uint64_t count = load_acquire(&finding->count);
+    *copy = *finding;
+    fence(__ATOMIC_ACQUIRE);
+    bool is_whole =
+        load_acquire(&finding->count) && memcmp(&copy->key, &finding->key, sizeof copy->key) == 0;
+    copy->count = is_whole ? count : 0;
+}
+
+uint64_t ag_copy_header(const ag_header *header, ag_header *copy) {
+    uint64_t written = load_acquire(&header->stream_op_count);
+    *copy = *header;
+    copy->stream_op_count = written;
+    for (size_t at = 0; at < AG_MAX_FINDINGS; at++)
+        copy_finding(&header->findings[at], &copy->findings[at]);
+    fence(__ATOMIC_ACQUIRE);
+    uint64_t begun = load_relaxed(&header->stream_op_count) + 1; /* One may be half written. */
+    return begun > AG_MAX_STREAM_OPS ? begun - AG_MAX_STREAM_OPS : 0;
 }
 
 ag_header *ag_own_header(void) {

@@ -160,7 +160,7 @@ static int mark_loaded(struct dl_phdr_info *info, size_t size, void *marks) {
 
 static void forget_unloaded(void) {
     bank_marks loaded = {0};
-    dl_iterate_phdr(mark_loaded, &loaded);
+    ag_each_module(mark_loaded, &loaded);
     for (int function = 0; function < FN_COUNT; function++) {
         for (int bank = 0; bank < AG_BANKS; bank++) {
             if (loaded[bank][function] || !ag_real[bank][function])
@@ -178,7 +178,7 @@ static void forget_unloaded(void) {
 /* New modules are last in the loader's list, so the ones already seen are passed over. */
 static void hook_new_modules(bool is_late) {
     loader_counts counts;
-    dl_iterate_phdr(read_counts, &counts);
+    ag_each_module(read_counts, &counts);
     if (counts.adds == scanned.adds)
         return;
     if (counts.subs != scanned.subs)
@@ -186,7 +186,7 @@ static void hook_new_modules(bool is_late) {
     scanned = counts;
 
     scan job = {.skip = modules_scanned};
-    dl_iterate_phdr(hook_module, &job);
+    ag_each_module(hook_module, &job);
     modules_scanned = job.index;
     if (job.patched)
         ag_rebind(is_late);
@@ -268,14 +268,14 @@ void ag_check_hooks(void) {
     if (!load_acquire(&is_attached) || guards_only)
         return;
     loader_counts counts;
-    dl_iterate_phdr(read_counts, &counts);
+    ag_each_module(read_counts, &counts);
     if (counts.adds == load_relaxed(&adds_checked))
         return;
     char path[PATH_MAX];
-    if (dl_iterate_phdr(find_unhooked, path)) {
+    if (ag_each_module(find_unhooked, path)) {
         /* Another thread may be loading it just now. dlopen waits until that is over. */
         void *program = dlopen(NULL, RTLD_LAZY);
-        if (dl_iterate_phdr(find_unhooked, path))
+        if (ag_each_module(find_unhooked, path))
             ag_lasting_gap(AG_GAP_LOST_HOOKS, path);
         dlclose(program);
     }

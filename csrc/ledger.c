@@ -1,12 +1,13 @@
-/* The ledger's life: where its files go, how it starts and ends, and what a fork does to it. */
+/* The ledger's life: how it starts and ends, and what a fork does to it. */
 #include "ledger.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
+
+#include "folder.h"
 
 #ifndef MADV_WIPEONFORK
 #define MADV_WIPEONFORK 18
@@ -28,6 +29,7 @@ static pthread_once_t process_once = PTHREAD_ONCE_INIT;
 static char lasting_details[AG_GAP_COUNT][256];
 static uint32_t lasting_gaps;
 static uint64_t ancestors;
+static ag_ledger *volatile latest; /* Only so that a leak checker finds every ledger in use. */
 static bool runtime_in_use;
 
 /* For kernels before 4.14, which cannot wipe a page. */
@@ -50,34 +52,6 @@ static void make_process_state(void) {
 ag_ledger *ag_ledger_if_any(void) {
     process_state *state = load_acquire(&process);
     return state ? load_acquire(&state->ledger) : NULL;
-}
-
-/* Make the folder, and name it absolutely, as the program may change directory. */
-static bool find_folder(char folder[PATH_MAX]) {
-    char named[PATH_MAX];
-    const char *chosen = getenv("ACL_GUARD_DIR");
-    size_t length = chosen && *chosen
-                        ? (size_t)snprintf(named, sizeof named, "%s", chosen)
-                        : (size_t)snprintf(named, sizeof named, "/dev/shm/acl_guard-%u", geteuid());
-    if (length >= sizeof named)
-        return false;
-    while (length > 1 && named[length - 1] == '/')
-        named[--length] = '\0'; /* With the slash, lstat would follow a link. */
-
-    struct stat status;
-    mkdir(named, 0700);
-    return lstat(named, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
-           realpath(named, folder);
-}
-
-bool ag_ledger_path(char path[PATH_MAX], char id[64]) {
-    const char *job = getenv("ACL_GUARD_JOB");
-    uint64_t unique = hash_pair((uint64_t)clock_ns(CLOCK_REALTIME), (uintptr_t)&job);
-    snprintf(id, 64, "%.16s-%d-%016lx", job && !strchr(job, '/') ? job : "solo", getpid(), unique);
-    if (!find_folder(path) || strlen(path) > PATH_MAX - 128)
-        return false;
-    strcat(strcat(path, "/"), id);
-    return true;
 }
 
 /* Only the variables named in this file are ever stored. */
@@ -113,7 +87,10 @@ static ag_ledger *start_ledger(void) {
     bool has_folder = ag_ledger_path(stem, id);
     if (has_folder)
         strcat(strcpy(file.path, stem), ".ledger");
-    if (!ag_region_open(&file, sizeof(ag_slot) << AG_SLOT_BITS))
+    bool is_open = ag_region_open(&file, sizeof(ag_slot) << AG_SLOT_BITS);
+    if (!ag_region_has_file(&file))
+        ag_tell_job_of_loss();
+    if (!is_open)
         return NULL;
 
     ag_ledger *ledger = calloc(1, sizeof *ledger);
@@ -130,6 +107,8 @@ static ag_ledger *start_ledger(void) {
         free(buckets);
         return NULL;
     }
+    ledger->ancestor = latest;
+    latest = ledger;
     strcpy(ledger->id, id);
     ledger->file = file;
     ledger->header = (ag_header *)file.base;
@@ -156,7 +135,9 @@ ag_ledger *ag_ledger_get(void) {
     pthread_once(&process_once, make_process_state);
     pthread_mutex_lock(&process->starting);
     if (!process->ledger && !process->failed) {
+        int cancel_state = hold_cancellation();
         store_release(&process->ledger, start_ledger());
+        pthread_setcancelstate(cancel_state, NULL);
         process->failed = !process->ledger; /* A later start would have missed calls. */
     }
     ledger = process->ledger;
@@ -197,13 +178,15 @@ void ag_ledger_end(void) {
     ag_ledger *ledger = ag_ledger_if_any();
     if (!ledger || ledger->header->pid != (uint32_t)getpid()) /* A vfork child shares it. */
         return;
+    if (!ag_region_has_file(&ledger->file)) /* Deleted, perhaps before the job had seen it. */
+        ag_tell_job_of_loss();
     store_release(&ledger->header->exited, 1);
 
     bool has_nothing_to_tell = !load_relaxed(&ledger->slots[0].older) &&
                                !load_relaxed(&ledger->header->last_finding) &&
                                !load_relaxed(&ledger->header->shortage_count);
     if (has_nothing_to_tell && strncmp(ledger->id, "solo-", 5) == 0) {
-        unlink(ledger->file.path);
         unlink(ledger->names.path);
+        unlink(ledger->file.path);
     }
 }

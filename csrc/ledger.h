@@ -51,6 +51,7 @@ typedef struct {
     pthread_mutex_t names_lock;
     uint32_t name_count;
 
+    void *ancestor; /* The ledger that a fork left behind. Its mappings are gone. */
     char id[64];
     ag_region file, names;
     uint32_t name_buckets[AG_NAME_BUCKETS];
@@ -83,9 +84,6 @@ void ag_lasting_gap(enum ag_gap gap, const char *detail);
 void ag_ledger_note_use(ag_ledger *ledger);
 /* Write the record of a normal end. */
 void ag_ledger_end(void);
-/* Write the folder and a new file name for this process, up to the suffix. False if the folder
- * cannot be trusted. */
-bool ag_ledger_path(char path[PATH_MAX], char id[64]);
 
 /* ---- names.c ---- */
 

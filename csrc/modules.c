@@ -5,6 +5,33 @@
 #include "base.h"
 #include "interpose.h"
 
+/* A child that is forked during a walk inherits the loader's list locked, and hangs at its next
+ * dlopen or exception. So a fork waits for ours, though not for ever. */
+static pthread_mutex_t walking = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+
+static void pause_walks(void) {
+    pthread_mutex_timedlock(&walking, &(struct timespec){.tv_sec = time(NULL) + 5});
+}
+
+static void resume_walks(void) {
+    pthread_mutex_unlock(&walking); /* Refused, harmlessly, if the wait ran out. */
+}
+
+static void forget_walks(void) {
+    walking = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(pause_walks, resume_walks, forget_walks);
+}
+
+int ag_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data) {
+    pthread_mutex_lock(&walking);
+    int result = dl_iterate_phdr(visit, data);
+    pthread_mutex_unlock(&walking);
+    return result;
+}
+
 static const ElfW(Phdr) *
     find_segment(const struct dl_phdr_info *info, ElfW(Word) type, const void *address) {
     for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum;
@@ -151,5 +178,5 @@ static int match_module(struct dl_phdr_info *info, size_t size, void *data) {
 
 /* dladdr would wait for any library's constructor to finish, which may be waiting for us. */
 bool ag_module_at(const void *address, char path[PATH_MAX], uintptr_t *base) {
-    return address && dl_iterate_phdr(match_module, &(module_search){address, path, base});
+    return address && ag_each_module(match_module, &(module_search){address, path, base});
 }

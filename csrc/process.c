@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "folder.h"
 #include "interpose.h"
 #include "threads.h"
 
@@ -39,7 +40,9 @@ __attribute__((constructor)) static void start_process(void) {
 
 /* This only writes: releasing here would race the runtime's own destructors. */
 __attribute__((destructor)) static void end_process(void) {
-    ag_check_hooks();
+    /* A forked child may have inherited the loader's list locked, from any code that walks it. */
+    if (getpid() == first_pid || ag_ledger_if_any())
+        ag_check_hooks();
     ag_ledger_end();
 }
 
@@ -72,11 +75,12 @@ static void note_start(const char *program, char *const *environment) {
     if (strchr(program, '/') && access(program, X_OK) != 0) /* Just a step in a search of PATH. */
         return;
     int file = open(job_file, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
-    if (file >= 0) {
-        ssize_t written = write(file, program, strlen(program) + 1);
-        (void)written;
+    size_t size = strlen(program) + 1;
+    if (file < 0 || !ag_is_allowed_file_size((size_t)lseek(file, 0, SEEK_END) + size) ||
+        write(file, program, size) != (ssize_t)size)
+        ag_tell_job_of_loss();
+    if (file >= 0)
         close(file);
-    }
 }
 
 EXPORT int execve(const char *path, char *const args[], char *const environment[]) {

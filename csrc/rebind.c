@@ -99,5 +99,5 @@ void ag_rebind(bool also_data) {
             job.highest = real > job.highest ? real : job.highest;
         }
     }
-    dl_iterate_phdr(rebind_module, &job);
+    ag_each_module(rebind_module, &job);
 }

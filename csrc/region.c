@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base.h"
+
 enum { GRAIN = 64 * 1024 }; /* The largest page size in use. */
 
 static size_t round_up(size_t size) {
@@ -21,8 +23,10 @@ static rlim_t limit_of(int resource) {
 /* Only the mapping keeps the lock once the descriptor is closed, and no child inherits that. */
 static void *map_new_file(ag_region *region) {
     int file = open(region->path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (file < 0)
+    if (file < 0) {
+        mknod(region->path, S_IFREG | 0600, 0); /* This takes no descriptor, if none is left. */
         return MAP_FAILED;
+    }
     struct flock lock = {.l_type = F_WRLCK};
     struct stat status;
     void *base = MAP_FAILED;
@@ -51,10 +55,18 @@ bool ag_region_open(ag_region *region, size_t most) {
     return true;
 }
 
-/* Blocks are allocated now, as a write to a hole on a full disk would be SIGBUS. Passing the limit
- * on file size would be SIGXFSZ. */
+bool ag_region_has_file(const ag_region *region) {
+    struct stat status;
+    return lstat(region->path, &status) == 0 || (errno == EACCES && region->inode);
+}
+
+bool ag_is_allowed_file_size(size_t size) {
+    return size <= limit_of(RLIMIT_FSIZE);
+}
+
+/* Blocks are allocated now, as a write to a hole on a full disk would be SIGBUS. */
 static bool grow_file(const ag_region *region, size_t size) {
-    if (size > limit_of(RLIMIT_FSIZE))
+    if (!ag_is_allowed_file_size(size))
         return false;
     int file = open(region->path, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (file < 0)
@@ -67,6 +79,20 @@ static bool grow_file(const ag_region *region, size_t size) {
     return error == 0;
 }
 
+/* Mapped aside and then moved in, as a MAP_FIXED that fails can leave a hole for others to take. */
+static bool grow_in_memory(const ag_region *region, size_t size) {
+    size_t more = size - region->size;
+    void *pages = mmap(NULL, more, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return false;
+    madvise(pages, more, MADV_DONTFORK);
+    char *end = region->base + region->size;
+    if (mremap(pages, more, more, MREMAP_MAYMOVE | MREMAP_FIXED, end) == end)
+        return true;
+    munmap(pages, more);
+    return false;
+}
+
 bool ag_region_grow(ag_region *region, size_t size) {
     if (size <= region->size)
         return true;
@@ -76,10 +102,10 @@ bool ag_region_grow(ag_region *region, size_t size) {
     if (size > region->reserved)
         size = region->reserved;
 
+    int cancel_state = hold_cancellation();
     region->in_file = region->in_file && grow_file(region, size);
-    if (!region->in_file &&
-        mmap(region->base + region->size, size - region->size, PROT_READ | PROT_WRITE,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+    pthread_setcancelstate(cancel_state, NULL);
+    if (!region->in_file && !grow_in_memory(region, size))
         return false;
     region->size = size;
     return true;

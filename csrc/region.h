@@ -19,6 +19,12 @@ typedef struct {
  * is no address space. */
 bool ag_region_open(ag_region *region, size_t most);
 
+/* Whether readers can find the file, though it may be empty. */
+bool ag_region_has_file(const ag_region *region);
+
+/* Whether a file may be this long. Writing past the limit would end the program with SIGXFSZ. */
+bool ag_is_allowed_file_size(size_t size);
+
 /* Make at least `size` bytes usable, zeroed. Returns false, changing nothing, if it cannot. */
 bool ag_region_grow(ag_region *region, size_t size);
 

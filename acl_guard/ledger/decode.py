@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, Literal, get_args, get_type_hints
 
 from acl_guard.ledger.findings import rank_of, read_coverage, read_findings
@@ -17,6 +17,7 @@ from acl_guard.runtime.core import ffi, lib, text
 _OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of the core's ag_op.
 _FIGURES = [field.name for field in fields(DeviceState) if field.default is None]
 _PEAKS = ffi.offsetof("ag_site", "usage", "peak_count") + ffi.sizeof("ag_name")
+_DAMAGED = "part of its ledger was deleted or cut short"
 
 
 def collect(group_into: Callable[[Any, int], int]) -> Any:
@@ -58,16 +59,20 @@ def read_snapshot(
     """Read the ledger at `shared`, which its process may be writing, without holding that up."""
     slots = min(shared.slot_count, slot_limit)
     raw_groups = collect(lambda table, size: lib.ag_group_slots(shared, slots, table, size))
-    header = ffi.new("ag_header *", shared[0])
-    # The writer may have overwritten the oldest stream ops while they were being copied.
-    first_op = max(0, shared.stream_op_count + 1 - lib.AG_MAX_STREAM_OPS)
+    header = ffi.new("ag_header *")
+    first_op = lib.ag_copy_header(shared, header)
     names.data = map_names()  # Last, so that it has every name used above.
+    coverage = read_coverage(header, names)
+    # A live writer may have added slots since its file was measured.
+    is_short = len(names.data) < header.names_size or (header.slot_count > slot_limit and not alive)
+    if is_short and "file-full" not in coverage.gaps:
+        coverage = replace(coverage, gaps={**coverage.gaps, "damaged": _DAMAGED})
     return Snapshot(
         _read_process(ledger_id, header, alive=alive),
         time.time(),
         groups=tuple(read_groups(header, raw_groups, names)),
         findings=read_findings(header, header.findings, names),
-        coverage=read_coverage(header, names),
+        coverage=coverage,
         step=header.step,
         init_count=header.init_count,
         devices=_read_devices(header),
@@ -151,6 +156,7 @@ def _read_calls(header: Any, names: Names) -> tuple[Call, ...]:
 
 def _read_stream_ops(header: Any, first: int, names: Names) -> tuple[StreamOp, ...]:
     ring = header.stream_ops
+    first = max(first, header.stream_op_count - len(ring))
     entries = (ring[at % len(ring)] for at in range(first, header.stream_op_count))
     return tuple(
         StreamOp(

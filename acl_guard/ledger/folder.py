@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
 import stat
 import struct
 import time
@@ -17,6 +18,8 @@ _KEEP_SECONDS = 24 * 3600
 _KEEP_BYTES = 32 << 20  # Half of a container's default /dev/shm.
 _ALWAYS_KEEP_SECONDS = 120  # Restart advice needs those that have only just died.
 _FLOCK = struct.Struct("hhqqi4x")
+# ACL_GUARD_DIR may also hold the user's own `train.job`, which is not ours to prune.
+_OUR_NAME = re.compile(r"[0-9a-f]{16}\.job|.{1,16}-[0-9]+-[0-9a-f]{16}\.ledger")
 
 
 def location() -> Path:
@@ -50,7 +53,7 @@ def trusted(*, create: bool = False) -> Path:
 
 def ledgers(pattern: str = "*") -> list[Path]:
     """The ledger files whose names, JOB-PID-UNIQUE, match `pattern`."""
-    return sorted(trusted().glob(f"{pattern}.ledger"))
+    return _ours(f"{pattern}.ledger")
 
 
 @contextlib.contextmanager
@@ -84,25 +87,25 @@ def is_in_use(path: Path) -> bool:
     return False
 
 
-def remove(ledger: Path) -> None:
-    """Delete a ledger's two files."""
-    for path in (ledger.with_suffix(".names"), ledger):
+def remove(path: Path) -> None:
+    """Delete a ledger or a job's marker, and the file that goes with it."""
+    for file in (_companion(path), path):
         with contextlib.suppress(OSError):
-            path.unlink()
+            file.unlink()
 
 
 def prune() -> None:
     """Delete the dead ledgers that are a day old or past the size limit, oldest first."""
     try:
-        jobs = {path: is_in_use(path) for path in trusted().glob("*.job")}
+        jobs, every_ledger = _ours("*.job"), ledgers()
     except InputError:
         return
-    running = {path.stem for path, in_use in jobs.items() if in_use}
+    running = {path.stem for path in jobs if is_in_use(path)}
     dead = []
-    for path in [*ledgers(), *jobs]:
+    for path in [*every_ledger, *jobs]:
         if path.stem.partition("-")[0] not in running and not is_in_use(path):
-            with contextlib.suppress(OSError):
-                dead.append((seconds_dead(path), path.lstat().st_size, path))
+            with contextlib.suppress(OSError, InputError):
+                dead.append((seconds_dead(path), _size(path) + _size(_companion(path)), path))
     kept = 0
     for age, size, path in sorted(dead):
         kept += size
@@ -111,10 +114,29 @@ def prune() -> None:
 
 
 def seconds_dead(path: Path) -> float:
-    """At least how long a dead file has been so. Writes to a mapping leave no reliable time.
+    """At least how long a file has been dead. Writes to a mapping leave no reliable time.
 
-    The first look clears the file's write permission, which stamps it as changed.
+    The first look clears the file's write permission, which stamps it as changed. An empty file is
+    left as it is: its writer may be just about to take the lock.
     """
-    if path.lstat().st_mode & stat.S_IWUSR and not path.is_symlink():
-        path.chmod(0o400)
-    return time.time() - path.lstat().st_ctime
+    with opened(path) as descriptor:
+        status = os.fstat(descriptor)
+        if is_held(descriptor):
+            return 0
+        if status.st_size and status.st_mode & stat.S_IWUSR:
+            os.fchmod(descriptor, 0o400)
+        return time.time() - os.fstat(descriptor).st_ctime
+
+
+def _ours(pattern: str) -> list[Path]:
+    return sorted(path for path in trusted().glob(pattern) if _OUR_NAME.fullmatch(path.name))
+
+
+def _companion(path: Path) -> Path:
+    return path.with_suffix(".card" if path.suffix == ".job" else ".names")
+
+
+def _size(path: Path) -> int:
+    with contextlib.suppress(OSError):
+        return path.lstat().st_size
+    return 0

@@ -47,7 +47,7 @@ def read_pid(pid: int) -> Snapshot:
 
 def seconds_dead(process: Process) -> float:
     """How long ago a dead process of `read_all` was first seen to be so."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, InputError):
         return folder.seconds_dead(folder.location() / f"{process.id}.ledger")
     return math.inf
 

@@ -6,6 +6,8 @@ import contextlib
 import os
 import re
 import shutil
+import socket
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +40,9 @@ class Job:
                 "Set ACL_GUARD_DIR to another."
             ) from None
         folder.hold(self._file)
+        # Where a process that cannot use the folder sends its pid. One is enough to spoil `clean`.
+        self._losses = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._losses.bind(f"\0acl_guard-{self._id}")
 
     @property
     def environment(self) -> dict[str, str]:
@@ -46,10 +51,9 @@ class Job:
 
     def close(self) -> None:
         """Leave the remaining ledgers to the pruner."""
-        with contextlib.suppress(OSError):
-            self._marker.unlink()
-            self.card.unlink()
+        folder.remove(self._marker)
         os.close(self._file)
+        self._losses.close()
 
     def snapshots(self, *, ended_only: bool = False) -> list[Snapshot]:
         """Each process as it is now, or as it ended. Ledgers with no more to tell are deleted."""
@@ -81,6 +85,12 @@ class Job:
         lost = any(not path.exists() for path in self._seen - self._ended.keys())
         if lost or not self._marker.exists() or not os.access(self._folder, os.W_OK):
             gaps.append(f"The ledger folder {self._folder} was emptied or locked during the run.")
+        with contextlib.suppress(BlockingIOError):
+            pid = int.from_bytes(self._losses.recv(4, socket.MSG_PEEK), sys.byteorder)
+            gaps.append(
+                f"pid {pid} could not write to the ledger folder {self._folder}, so some calls "
+                "were not seen. Run the whole job as one user, with room in ACL_GUARD_DIR."
+            )
         started = os.fsdecode(os.pread(self._file, 1 << 20, 0)).split("\0")[:-1]
         return gaps + [
             f"{program} was started without acl-guard's LD_PRELOAD and ACL_GUARD_* variables, "

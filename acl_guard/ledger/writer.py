@@ -58,7 +58,7 @@ class Writer:
             raise InputError(f"{self.path} is not a regular file. Name a file to write.")
         draft = target.with_name(f".{uuid.uuid4().hex}.draft")
         try:
-            draft.touch()
+            draft.touch(mode=0o600)
         except OSError as error:
             raise OSError(error.errno, error.strerror, str(self.path)) from None
         try:
