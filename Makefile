@@ -5,6 +5,7 @@ NATIVE := $(shell find csrc stubs -type f -not -name '*.pyc') CMakeLists.txt
 C_FILES = $(shell find csrc stubs tests benchmarks examples -name '*.[ch]')
 
 .PHONY: demo test test-shared test-clients test-torch lint bench clean
+.PHONY: test-c test-stress test-install
 
 demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
@@ -24,6 +25,18 @@ test-torch:
 # Against the vendor's recorded results and sample files, which are not ours to ship.
 test-shared: $(VENV)/.built $(VENV)/.test
 	$(BIN)/pytest -n 2 tests/shared
+
+# The C code under the sanitizers and on aarch64. Needs CMake, a cross compiler and qemu-user.
+test-c: $(VENV)/.built $(VENV)/.test
+	$(BIN)/pytest tests/c
+
+# Kills, forks, full disks and fuzzing. Some of it needs root, to mount and to change user.
+test-stress: $(VENV)/.built $(VENV)/.test
+	$(BIN)/pytest -n 2 tests/stress
+
+# Needs CPython 3.10 to 3.13. WHOLE_MATRIX=1 tries every form on every version.
+test-install: $(VENV)/.built $(VENV)/.test $(VENV)/.release
+	$(BIN)/pytest tests/install
 
 bench: $(VENV)/.built $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -47,7 +60,7 @@ $(VENV)/.built: pyproject.toml $(NATIVE) | $(BIN)/python
 	touch $@
 
 # By name, pip reads an extra from the package that is installed, and does not build it again.
-$(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.built
+$(VENV)/.test $(VENV)/.lint $(VENV)/.bench $(VENV)/.release: $(VENV)/.%: pyproject.toml | $(VENV)/.built
 	$(BIN)/pip install -q --disable-pip-version-check 'acl-guard[$*]'
 	touch $@
 

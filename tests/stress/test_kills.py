@@ -1,0 +1,151 @@
+"""A reader sees no torn, phantom or duplicate record, while a writer runs or after `kill -9`."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+
+import pytest
+
+from acl_guard.ledger import folder, host
+from acl_guard.runtime import core
+from acl_guard.runtime.core import ffi
+
+KILLS, SITES = 500, 128
+FREE, CHANGING, LIVE = range(3)
+HEADER, SLOT = ffi.sizeof("ag_header"), ffi.sizeof("ag_slot")
+
+
+def faults(snapshot, truth=None):
+    """What is wrong with a snapshot of pairs.c. `truth` is known only once that is dead."""
+    found, held = Counter(), set()
+    for group in snapshot.groups:
+        site = int(group.site.label) if group.site.label else None
+        size = 1 if site is None else 64 * (site + 1)
+        found["torn"] += (group.site.kind, group.bytes) != ("device_memory", size * group.count)
+        if site is not None:
+            found["duplicate"] += group.count > 1 or site in held
+            found["phantom"] += site ^ 1 in held or bool(truth and truth[site] == FREE)
+            held.add(site)
+    found["phantom"] += len(snapshot.findings)
+    found["missing"] += sum(state == LIVE and n not in held for n, state in enumerate(truth or b""))
+    return +found
+
+
+def read(path):
+    return host.read(path, resolve_native=False)
+
+
+class Writer(subprocess.Popen):
+    def __init__(self, program, truth):
+        self.truth = truth
+        truth.write_bytes(bytes(SITES))
+        super().__init__([program, truth], env=os.environ | {"LD_PRELOAD": str(core.LIBRARY)})
+
+    def ledgers(self):
+        return folder.ledgers(f"*-{self.pid}-*")
+
+    def wait_until_busy(self):
+        while not (self.ledgers() and read(self.ledgers()[0]).coverage.calls.get("aclrtFree")):
+            assert self.poll() is None
+        time.sleep(0.05)
+        return self.ledgers()[0]
+
+
+@pytest.fixture
+def start(build, tmp_path, monkeypatch):
+    monkeypatch.setenv("ACL_GUARD_DIR", str(tmp_path))
+
+    @contextlib.contextmanager
+    def started():
+        with Writer(build("pairs.c"), tmp_path / "truth") as writer:
+            try:
+                yield writer
+            finally:
+                writer.kill()
+
+    return started
+
+
+@pytest.mark.timeout(300)
+def test_kills_at_random_moments_with_a_reader_running(start):
+    dice, seen = random.Random(9), Counter()
+    for _ in range(KILLS):
+        with start() as writer:
+            while not writer.ledgers():  # The clock starts as the file appears, still empty.
+                assert writer.poll() is None
+            threading.Timer(dice.random() ** 2 * 0.03, writer.kill).start()
+            (path,) = writer.ledgers()
+            while writer.poll() is None:
+                live = read(path)
+                assert not faults(live)
+                seen["live records"] += len(live.groups) * (live.process.state == "live")
+        assert writer.returncode == -signal.SIGKILL
+        dead, truth = read(path), writer.truth.read_bytes()
+        assert dead.process.state == "killed"
+        assert not faults(dead, truth)
+        seen["killed in a call"] += CHANGING in truth
+        folder.remove(path)
+    assert seen["live records"] > 10 * KILLS
+    assert seen["killed in a call"] > KILLS // 5
+
+
+def slow_copy(path, header_first):
+    """The ledger as a very slow scan would meet it, while its writer goes on."""
+    with path.open("rb", buffering=0) as file:
+        header, slots = file.read(HEADER), b""
+        while piece := file.read(256 * SLOT):
+            slots += piece
+            time.sleep(0.002)
+        header = header if header_first else os.pread(file.fileno(), HEADER, 0)
+    return copy_of(path, header + slots)
+
+
+def copy_of(path, content):
+    copy = path.with_name(f"copy-1-{os.urandom(8).hex()}.ledger")
+    copy.write_bytes(content)
+    copy.with_suffix(".names").write_bytes(path.with_suffix(".names").read_bytes())
+    return read(copy)
+
+
+def test_it_is_the_serial_from_before_the_scan_that_keeps_phantoms_out(start):
+    with start() as writer:
+        path = writer.wait_until_busy()
+        careful, careless = (
+            sum((faults(slow_copy(path, header_first)) for _ in range(20)), Counter())
+            for header_first in (True, False)
+        )
+    assert not careful["phantom"]
+    assert not careful["duplicate"]
+    assert careless["phantom"]
+    assert careless["duplicate"]
+
+
+@pytest.mark.parametrize("fault", ["torn", "duplicate", "phantom", "missing"])
+def test_the_check_finds_a_planted_fault(start, fault):
+    with start() as writer:
+        path = writer.wait_until_busy()
+    truth, content = writer.truth.read_bytes(), bytearray(path.read_bytes())
+    header = ffi.cast("ag_header *", ffi.from_buffer(content))
+    slots = ffi.cast("ag_slot *", header + 1)[1 : header.slot_count]
+
+    def slot_that_is(state):
+        sized = (
+            slot for slot in slots if slot.bytes >= 64 and bool(slot.serial) == (state == LIVE)
+        )
+        return next(slot for slot in sized if truth[slot.bytes // 64 - 1] == state)
+
+    live, freed = slot_that_is(LIVE), slot_that_is(FREE)
+    if fault == "torn":
+        live.bytes = freed.bytes
+    elif fault == "duplicate":
+        ffi.addressof(freed)[0] = live
+    elif fault == "phantom":
+        freed.serial, freed.flags = 1, 0
+    else:
+        live.serial = 0
+    assert faults(copy_of(path, content), truth).keys() == {fault}
