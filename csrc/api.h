@@ -69,9 +69,9 @@ const char *ag_own_id(void);
  * power of two long. Returns how many groups there are, or -1 if `capacity` is too small. */
 int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *groups,
                        size_t capacity);
-/* The same, for this process's handles that are newer than `serial`, at a cost that older ones do
- * not add to. */
-int64_t ag_group_since(uint64_t serial, ag_group *groups, size_t capacity);
+/* The same, for this process's handles that are newer than an odd number of `bounds`: rising
+ * serials, at least one. Handles older than all of them add nothing to the cost. */
+int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, size_t capacity);
 
 /* Copy a header that may be changing, without the findings that are half written. Returns the first
  * position in the ring of stream ops that the copy still has. */

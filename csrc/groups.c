@@ -73,16 +73,19 @@ int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *gro
     return compact(&table);
 }
 
-int64_t ag_group_since(uint64_t serial, ag_group *groups, size_t capacity) {
+int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, size_t capacity) {
     ag_ledger *ledger = ag_ledger_get();
     if (!ledger)
         return 0;
     group_table table = {groups, capacity, 0};
     bool fits = true;
     ag_lock(ledger);
-    for (ag_slot *slot = ag_slot_newest(ledger); fits && slot && slot->serial > serial;
-         slot = ag_slot_older(ledger, slot))
-        fits = add_to_group(&table, slot);
+    for (ag_slot *slot = ag_slot_newest(ledger); fits && slot && slot->serial > bounds[0];
+         slot = ag_slot_older(ledger, slot)) {
+        while (slot->serial <= bounds[count - 1])
+            count--;
+        fits = count % 2 == 0 || add_to_group(&table, slot);
+    }
     ag_unlock(ledger);
     return fits ? compact(&table) : -1;
 }

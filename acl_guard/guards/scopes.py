@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ContextDecorator, ExitStack
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import TypeVar
 
 from acl_guard.errors import InputError, InputTypeError
 from acl_guard.runtime.core import lib
 
+_Function = TypeVar("_Function")
 _MOST_LABELS = 4096
 _MOST_CHARACTERS = 200
 
 current_scope: ContextVar[int] = ContextVar("acl_guard.scope", default=0)
 """The innermost block as the core takes it: a gate's number << 32 | a tag."""
 
-around_keep: list[Callable[[], AbstractContextManager[None]]] = []
+around_keep: list[Callable[[], contextlib.AbstractContextManager[None]]] = []
 """Entered with each `keep` block, for what the ledger cannot see, such as torch's tensors."""
 
 _current_block: ContextVar[Block | None] = ContextVar("acl_guard.block", default=None)
@@ -35,37 +37,93 @@ _thread = _ThreadBlocks()
 
 
 class Block:
-    """One pass through a block. It keeps from the block around it whatever it does not set."""
+    """One pass through a block. It keeps from the block around it whatever it does not set.
 
-    __slots__ = ("_thread_blocks", "gate", "is_open", "label", "outer", "reason", "scope")
+    It is the innermost block from when it is made: of this task for guards, and of this thread for
+    other code.
+    """
+
+    __slots__ = (
+        "_given", "_keeping", "_suspended", "_thread_blocks", "gate", "is_open", "label", "outer",
+        "reason", "scope",
+    )  # fmt: skip
 
     def __init__(self, *, gate: int = 0, label: str = "", reason: str = "") -> None:
-        outer = _innermost_open(_current_block.get())
+        self._given = gate, label, reason
+        self._suspended: list[Block] = []
+        self._keeping: contextlib.ExitStack | None = None
+        self.is_open = True
+        self._enter(_innermost_open(_current_block.get()))
+        _make_current(self)
+
+    def suspend(self) -> None:
+        """Step out of it, and of the blocks that are open inside it, as a generator does to yield.
+
+        Tasks that were started in it stay in it.
+        """
+        around = list(open_blocks())
+        depth = around.index(self) + 1 if self in around else 0
+        self._suspended = around[:depth] or [self]
+        for block in self._suspended:
+            block._leave_thread()
+        _make_current(around[depth] if depth < len(around) else None)
+
+    def resume(self) -> None:
+        """Step back in, inside whatever blocks the caller is in now."""
+        blocks, self._suspended = self._suspended, []
+        outer = None
+        for around in reversed(list(open_blocks())):
+            if around in blocks:
+                break
+            outer = around
+        for block in reversed(blocks):
+            if block.is_open:
+                block._enter(outer)
+                outer = block
+        _make_current(outer)
+
+    def leave(self) -> None:
+        """End it, and go back to the block around it."""
+        if self.is_open:
+            self.is_open = False
+            self._leave_thread()
+            _make_current(_innermost_open(_current_block.get()))
+
+    def _enter(self, outer: Block | None) -> None:
+        gate, label, reason = self._given
+        self.outer = outer
         self.gate: int = gate or (outer.gate if outer else 0)
         self.label: str = label or (outer.label if outer else "")
         self.reason: str = reason or (outer.reason if outer else "")
         self.scope = self.gate << 32 | tag(self.label, self.reason)
-        self.resume()
-
-    def resume(self) -> None:
-        """Make it the innermost block: of this task for guards, of this thread for other code."""
-        self.outer: Block | None = _innermost_open(_current_block.get())
-        self.is_open = True
+        if reason and around_keep:
+            self._keeping = contextlib.ExitStack()
+            for manager in around_keep:
+                self._keeping.enter_context(manager())
         self._thread_blocks = _thread.open
         self._thread_blocks.append(self)
-        _current_block.set(self)
-        current_scope.set(self.scope)
-        lib.ag_set_thread_scope(self.scope)
 
-    def leave(self) -> None:
-        """Go back to the block around it."""
-        if self.is_open:
-            self.is_open = False
+    def _leave_thread(self) -> None:
+        if self in self._thread_blocks:
             self._thread_blocks.remove(self)
-            block = _innermost_open(_current_block.get())
-            _current_block.set(block)
-            current_scope.set(block.scope if block else 0)
-            lib.ag_set_thread_scope(_thread.open[-1].scope if _thread.open else 0)
+        if self._keeping:
+            self._keeping.close()
+
+
+def open_blocks() -> Iterator[Block]:
+    """The blocks that this task is in, innermost first."""
+    block = _current_block.get()
+    while block := _innermost_open(block):
+        yield block
+        block = block.outer
+
+
+def take_innermost(blocks: list[Block]) -> Block:
+    """Remove this task's own from the passes through a `with` object that several may share."""
+    mine = (block for block in open_blocks() if block in blocks)
+    block = blocks[0] if len(blocks) == 1 else next(mine, blocks[-1])
+    blocks.remove(block)
+    return block
 
 
 def tag(label: str, reason: str) -> int:
@@ -80,7 +138,7 @@ def tag(label: str, reason: str) -> int:
     return _tags[label, reason]
 
 
-class _Tagging(ContextDecorator):
+class _Tagging:
     def __init__(self, field: str, text: str) -> None:
         if not isinstance(text, str):
             raise InputTypeError(f"A {field} is a string, not {text!r}.")
@@ -89,34 +147,27 @@ class _Tagging(ContextDecorator):
         self._field, self._text = field, text.replace("\0", " ")[:_MOST_CHARACTERS]
         self._blocks: list[Block] = []
 
-    def _recreate_cm(self) -> _Tagging:  # A decorated function may be running on several threads.
-        return _Tagging(self._field, self._text)
-
     def __enter__(self) -> None:
-        block = Block(label=self._text) if self._field == "label" else Block(reason=self._text)
-        self._blocks.append(block)
+        self._blocks.append(self._open())
 
     def __exit__(self, *exc_info: object) -> None:
-        self._blocks.pop().leave()
+        take_innermost(self._blocks).leave()
 
+    def __call__(self, function: _Function) -> _Function:
+        from acl_guard.guards.decorators import decorate
 
-class _Keeping(_Tagging):
-    def __init__(self, reason: str) -> None:
-        super().__init__("reason", reason)
-        self._around: list[ExitStack] = []
+        return decorate(function, self._one_pass)
 
-    def _recreate_cm(self) -> _Tagging:
-        return _Keeping(self._text)
+    def _open(self) -> Block:
+        return Block(label=self._text) if self._field == "label" else Block(reason=self._text)
 
-    def __enter__(self) -> None:
-        self._around.append(ExitStack())
-        for manager in around_keep:
-            self._around[-1].enter_context(manager())
-        super().__enter__()
-
-    def __exit__(self, *exc_info: object) -> None:
-        with self._around.pop():
-            super().__exit__(*exc_info)
+    @contextlib.contextmanager
+    def _one_pass(self) -> Iterator[tuple[Block, Block]]:
+        block = self._open()
+        try:
+            yield block, block
+        finally:
+            block.leave()
 
 
 def label(name: str) -> _Tagging:
@@ -129,7 +180,14 @@ def keep(reason: str) -> _Tagging:
 
     They fail no gate. Reports list them as held, and still show it if they grow.
     """
-    return _Keeping(reason)
+    return _Tagging("reason", reason)
+
+
+def _make_current(block: Block | None) -> None:
+    _current_block.set(block)
+    current_scope.set(block.scope if block else 0)
+    on_thread = _thread.open
+    lib.ag_set_thread_scope(on_thread[-1].scope if on_thread else 0)
 
 
 def _innermost_open(block: Block | None) -> Block | None:

@@ -54,9 +54,12 @@ def coverage() -> Coverage:
     return _in_memory(read_coverage(header(), _names()))
 
 
-def groups_since(serial: int, wanted: GateFilter) -> list[Group]:
-    """The handles acquired after `serial` and never released. Older ones cost nothing."""
-    found = decode.collect(functools.partial(lib.ag_group_since, serial))
+def groups_within(bounds: list[int], wanted: GateFilter) -> list[Group]:
+    """The handles never released, of those acquired after one serial and up to the next, in turn.
+
+    The last span may have no end. Handles older than the first cost nothing.
+    """
+    found = decode.collect(functools.partial(lib.ag_group_within, bounds, len(bounds)))
     chosen = [raw for raw in found if wanted(raw.gate, raw.last_serial)]
     return decode.read_groups(header(), chosen, _names()) if chosen else []
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import gc
 import itertools
+import math
 import os
 import threading
 import warnings
@@ -16,8 +18,10 @@ from acl_guard.analysis import suppressions as rules
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.errors import LeakError
 from acl_guard.guards import release
-from acl_guard.guards.scopes import Block
+from acl_guard.guards.scopes import Block, open_blocks, take_innermost
 from acl_guard.ledger import own
+from acl_guard.ledger.model import Finding
+from acl_guard.ledger.snapshot import merge
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import lib
 
@@ -26,6 +30,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # These leave a block's own handles in doubt. The other gaps are about what came before it.
 _BLINDING = ("lost-records", "lost-hooks", "unknown-function")
 
+_CLEAN = Verdict()
 _numbers = itertools.count()
 _open: dict[int, Gate] = {}
 _lock = threading.RLock()
@@ -39,28 +44,48 @@ class Gate:
     nor around it.
     """
 
+    suppressions: Sequence[rules.Suppression] | None = None
+    """What stands in for those of the nearest pyproject.toml."""
+
     def __init__(self, *, strict: bool = False) -> None:
         loader.watch()
         self._strict, self._pid = strict, os.getpid()
-        self._calls_before = own.header().call_count
+        self._calls_before = own.header().call_count if strict else 0
         self.number = next(_numbers) % (2**32 - 1) + 1
         self._unrelated: dict[int, Gate] = {}
-        self._away: list[tuple[int, int]] = []
-        self._end: float = float("inf")
+        self._findings: dict[object, Finding] = {}
+        self._end: float = math.inf
         with _lock:
             self.block = Block(gate=self.number)
             if _open:
                 self._meet_open_gates()
             _open[self.number] = self
-            self._start = lib.ag_gate_open()
+            self._bounds: list[int] = [lib.ag_gate_open()]
+            """The serials at which it opened, looked away, looked back, and so on."""
 
-    def close(self, suppressions: Sequence[rules.Suppression] | None = None) -> Verdict:
-        """End the block and judge it, by the project's suppressions unless others are given."""
+    def suspend(self) -> None:
+        """Look away, as while a generator's consumer runs. Tasks started in it are still seen."""
+        self.block.suspend()
+        self._bounds.append(lib.ag_gate_open())
+        if own.header().last_finding > self._bounds[-2]:
+            self._note_findings()  # The ledger may have forgotten them by the end.
+
+    def resume(self) -> None:
+        """Look again."""
+        now, began = lib.ag_gate_open(), self._bounds[-1]
+        if now > began and lib.ag_anything_since(began):
+            self._bounds.append(now)
+        else:
+            self._bounds.pop()
+        self.block.resume()
+
+    def close(self, let_go: Callable[[], object] = gc.collect) -> Verdict:
+        """End the block and judge it. If something is still open, `let_go` is tried first."""
         self.block.leave()
-        verdict = Verdict()
+        verdict = _CLEAN
         try:
-            if self._pid == os.getpid() and (self._strict or lib.ag_anything_since(self._start)):
-                verdict = self._judge(suppressions)
+            if self._pid == os.getpid() and (self._strict or lib.ag_anything_since(self._bounds[0])):
+                verdict = self._judge(let_go)
         finally:
             self.abandon(left_nothing=not (verdict.leaks or verdict.findings or verdict.suppressed))
         return verdict
@@ -75,51 +100,39 @@ class Gate:
                     other._unrelated.pop(self.number, None)
                 self._unrelated = {}
 
-    @contextlib.contextmanager
-    def suspended(self) -> Iterator[None]:
-        """Look away for a block, as while a generator's consumer is running."""
-        self.block.leave()
-        began = lib.ag_gate_open()
-        try:
-            yield
-        finally:
-            ended = lib.ag_gate_open()
-            if ended > began and lib.ag_anything_since(began):
-                self._away.append((began, ended))
-            self.block.resume()
-
     def _meet_open_gates(self) -> None:
-        around, block = set(), self.block.outer
-        while block:
-            around.add(block.gate)
-            block = block.outer
-        for number in _open.keys() - around:
+        for number in _open.keys() - {block.gate for block in open_blocks()}:
             self._unrelated[number] = _open[number]
             _open[number]._unrelated[self.number] = self
 
     def _sees(self, gate: int, serial: int) -> bool:
-        if gate != self.number and any(began < serial <= ended for began, ended in self._away):
-            return False
+        if bisect.bisect_left(self._bounds, serial) % 2 == 0:
+            return gate == self.number
         # A task can outlive the gate that it was started under, and is then under none.
         other = self._unrelated.get(gate)
         return other is None or serial > other._end
 
-    def _look(self, suppressions: Sequence[rules.Suppression] | None) -> Verdict:
+    def _note_findings(self) -> None:
+        for finding in own.findings_since(self._bounds[0], self._sees):
+            self._findings[(finding.code, *finding.sites.items())] = finding
+
+    def _look(self) -> Verdict:
         release.drain()
-        groups = own.groups_since(self._start, self._sees)
+        groups = own.groups_within(self._bounds, self._sees)
+        if len(self._bounds) > 1:
+            groups = merge(groups + own.groups_within(self._bounds[1:], self._sees))
+        self._note_findings()
         verdict = Verdict(
             leaks=[group for group in groups if not group.site.held],
-            findings=own.findings_since(self._start, self._sees),
+            findings=list(self._findings.values()),
         )
-        if verdict.leaks or verdict.findings:
-            return verdict.without(rules.discover() if suppressions is None else suppressions)
-        return verdict
+        return suppress(verdict) if verdict.leaks or verdict.findings else verdict
 
-    def _judge(self, suppressions: Sequence[rules.Suppression] | None) -> Verdict:
-        verdict = self._look(suppressions)
+    def _judge(self, let_go: Callable[[], object]) -> Verdict:
+        verdict = self._look()
         if any(not group.reclaimed for group in verdict.leaks):
-            gc.collect()  # A view, or an object that releases in `__del__`, may be in a cycle.
-            verdict = self._look(suppressions)
+            let_go()  # A view, or an object that releases in `__del__`, may be in a cycle.
+            verdict = self._look()
         header = own.header()
         for code, gap in own.coverage().gaps.items() if header.gaps else ():
             sentence = f"{gap}."
@@ -133,40 +146,59 @@ class Gate:
         return verdict
 
 
-def error_for(verdict: Verdict) -> LeakError:
-    """The error that a gate raises for a verdict that is not clean."""
+def suppress(verdict: Verdict) -> Verdict:
+    """The verdict without what the project excuses."""
+    return verdict.without(rules.discover() if Gate.suppressions is None else Gate.suppressions)
+
+
+def describe(verdict: Verdict) -> str:
+    """The verdict, then the largest groups with their source lines."""
     from acl_guard.report.text import render
 
-    return LeakError(render(verdict).removeprefix("acl-guard: "), verdict.leaks, verdict.findings)
+    return render(verdict).removeprefix("acl-guard: ")
 
 
-def conclude(gate: Gate, error: BaseException | None) -> None:
+def _conclude(gate: Gate, error: BaseException | None) -> None:
     """Close a gate at the end of its block. A block that has failed keeps its own error."""
     __tracebackhide__ = True
     if error is not None:
         gate.abandon()
-    elif (verdict := gate.close()).exit_code:
-        raise error_for(verdict)
+    elif (verdict := gate.close()) is not _CLEAN and verdict.exit_code:
+        raise LeakError(describe(verdict), verdict.leaks, verdict.findings)
 
 
 class _NoLeaks:
     def __init__(self, *, strict: bool) -> None:
         self._strict = strict
-        self._gates: list[Gate] = []
+        self._blocks: list[Block] = []
+        self._gates: dict[Block, Gate] = {}
 
     def __enter__(self) -> None:
-        self._gates.append(Gate(strict=self._strict))
+        gate = Gate(strict=self._strict)
+        self._gates[gate.block] = gate
+        self._blocks.append(gate.block)
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         __tracebackhide__ = True
-        conclude(self._gates.pop(), error)
+        _conclude(self._gates.pop(take_innermost(self._blocks)), error)
 
     def __call__(self, function: _Function) -> _Function:
-        from acl_guard.testing.decorators import gated
+        from acl_guard.guards.decorators import decorate
 
-        return gated(function, strict=self._strict)
+        return decorate(function, self._one_pass)
+
+    @contextlib.contextmanager
+    def _one_pass(self) -> Iterator[tuple[Block, Gate]]:
+        __tracebackhide__ = True
+        gate = Gate(strict=self._strict)
+        try:
+            yield gate.block, gate
+        except BaseException as error:
+            _conclude(gate, error)
+            raise
+        _conclude(gate, None)
 
 
 @overload
@@ -179,9 +211,9 @@ def no_leaks(strict: Any = False) -> Any:
     It sees guards, pyACL, ctypes and native code alike. With `strict`, it also fails when no ACL
     call was seen, or when ACL was in use before acl_guard attached.
     """
-    if callable(strict) or isinstance(strict, classmethod):
-        return _NoLeaks(strict=False)(strict)
-    return _NoLeaks(strict=bool(strict))
+    if isinstance(strict, int):
+        return _NoLeaks(strict=bool(strict))
+    return _NoLeaks(strict=False)(strict)
 
 
 def _forget_parent() -> None:

@@ -1,0 +1,84 @@
+"""What one test, or one instance of a wider fixture, answers for."""
+
+from __future__ import annotations
+
+import gc
+import unittest
+import warnings
+from typing import NamedTuple
+
+import pytest
+
+from acl_guard.errors import AclGuardError
+from acl_guard.testing.gate import Gate, describe
+from acl_guard.testing.plugin.limits import Limits
+
+
+class Charge(NamedTuple):
+    """What a test or fixture is failed for. It travels between processes as a plain tuple."""
+
+    name: str
+    nbytes: int
+    handles: int
+    message: str
+
+
+class Account:
+    """A gate, which looks only while its owner is the one that is running."""
+
+    def __init__(self, name: str, *, is_gated: bool, limits: Limits | None = None) -> None:
+        self.name, self.is_gated, self._limits = name, is_gated, limits
+        self.has_failed = False
+        self.suppressed = 0
+        self.is_looking = True
+        self._gate = Gate()
+        if limits:
+            limits.resume()
+
+    def suspend(self) -> None:
+        """Let another run."""
+        self.is_looking = False
+        self._gate.suspend()
+        if self._limits:
+            self._limits.suspend()
+
+    def resume(self) -> None:
+        """Its owner is running again."""
+        self.is_looking = True
+        self._gate.resume()
+        if self._limits:
+            self._limits.resume()
+
+    def settle(self, ended: pytest.Item | None) -> Charge | None:
+        """Close it, once pytest has let go of the values that it keeps for the `ended` test."""
+        if self._limits and self.is_looking:
+            self._limits.suspend()
+        try:
+            verdict = self._gate.close(lambda: _collect(ended))
+        except (AclGuardError, Warning) as error:  # A warning that is configured to be an error.
+            return Charge(self.name, 0, 0, str(error))
+        if self.has_failed:
+            return None
+        parts = self._limits.excesses() if self._limits else []
+        parts = [f"limit: {'; '.join(parts)}"] if parts else []
+        leaks = []
+        if self.is_gated:
+            self.suppressed = verdict.suppressed
+            if verdict.leaks or verdict.findings or verdict.gaps:
+                leaks, parts = verdict.leaks, [describe(verdict), *parts]
+        if not parts:
+            return None
+        nbytes, handles = sum(g.bytes for g in leaks), sum(g.count for g in leaks)
+        return Charge(self.name, nbytes, handles, "\n\n".join(parts))
+
+
+def _collect(ended: pytest.Item | None) -> None:
+    """Free what only pytest or a cycle keeps now, and not in the middle of some later test."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ResourceWarning)  # The verdict says it better.
+        if isinstance(ended, pytest.Function):
+            for name in ended.funcargs or ():
+                ended.funcargs[name] = None
+            if ended.cls and not issubclass(ended.cls, unittest.TestCase):
+                getattr(ended.instance, "__dict__", {}).clear()
+        gc.collect()

@@ -1,0 +1,84 @@
+"""Bounds on the most that a test holds at once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import pytest
+
+from acl_guard.errors import InputError
+from acl_guard.guards import release
+from acl_guard.guards.base import whole_number
+from acl_guard.ledger import own
+from acl_guard.runtime.core import KINDS, lib
+from acl_guard.units import format_size, parse_size
+
+
+def _keyword(kind: str) -> str:
+    if kind.endswith(("_memory", "owned")):
+        return kind
+    return f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
+
+
+_KINDS = {_keyword(kind): number for kind, number in KINDS.items()}
+
+
+class Limits:
+    """Follows a test's peaks, over and above what was held when it began."""
+
+    def __init__(self, marks: Sequence[pytest.Mark]) -> None:
+        """`marks` are the test's `acl_limit` markers, closest first."""
+        self._bounds: dict[str, int] = {}
+        for mark in reversed(marks):
+            if mark.args or not mark.kwargs:
+                raise InputError("it takes keywords, such as device_memory='2 GiB' or streams=4.")
+            self._bounds |= {name: _read_bound(name, value) for name, value in mark.kwargs.items()}
+        self._held: Counter[str] = Counter()
+        self._peaks: Counter[str] = Counter()
+        self._others: dict[str, int] = {}
+
+    def resume(self) -> None:
+        """Start to follow. What has come or gone since `suspend` is not the test's."""
+        release.drain()
+        lib.ag_reset_peaks()
+        self._others = {name: _use(name)[0] - self._held[name] for name in self._bounds}
+
+    def suspend(self) -> None:
+        """Stop following."""
+        for name, others in self._others.items():
+            now, peak = _use(name)
+            self._held[name] = now - others
+            self._peaks[name] = max(self._peaks[name], peak - others)
+
+    def excesses(self) -> list[str]:
+        """A phrase for each bound that was passed."""
+        return [
+            f"{name} peaked at {_amount(name, self._peaks[name])}, "
+            f"over the limit of {_amount(name, bound)}"
+            for name, bound in self._bounds.items()
+            if self._peaks[name] > bound
+        ]
+
+
+def _read_bound(name: str, value: object) -> int:
+    if name not in _KINDS:
+        raise InputError(f"it cannot bound {name!r}. The keywords are {', '.join(_KINDS)}.")
+    if isinstance(value, str) and name.endswith("_memory"):
+        return parse_size(value)
+    return whole_number(value, f"{name}=")
+
+
+def _use(name: str) -> tuple[int, int]:
+    """The process's use now and at its peak: of memory in bytes, and of the rest in handles."""
+    usage = own.header().usage[_KINDS[name]]
+    if name.endswith("_memory"):
+        return usage.bytes, usage.peak_bytes
+    return usage.count, usage.peak_count
+
+
+def _amount(name: str, amount: int) -> str:
+    is_large_size = name.endswith("_memory") and amount >= 1024
+    if is_large_size:
+        return f"{format_size(amount)} ({amount:,} B)"
+    return f"{amount:,}" + " B" * name.endswith("_memory")

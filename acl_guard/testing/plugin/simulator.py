@@ -1,0 +1,85 @@
+"""Chooses the simulator for a run, and lends it to one test at a time."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pytest
+
+from acl_guard import sim
+from acl_guard.errors import InputError
+from acl_guard.guards import release
+from acl_guard.ledger import own
+from acl_guard.runtime import calls, core, loader
+
+_IS_LENT = pytest.StashKey[bool]()
+_SKIP_REASON = "needs the simulator: run pytest with --acl-sim"
+
+
+def choose() -> None:
+    """Load the simulator, and choose it for the programs that tests start too."""
+    if not loader.is_simulator(os.environ.get("ACL_GUARD_RUNTIME", "")):
+        os.environ["ACL_GUARD_RUNTIME"] = "sim"
+    sim.settings()
+    folder, others = str(Path(sim.library_path()).parent), os.environ.get("LD_LIBRARY_PATH", "")
+    if others.split(os.pathsep)[0] != folder:
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [folder, others]))
+
+
+def lend(item: pytest.Item) -> ModuleType:
+    """Apply the test's `acl_sim` markers, and have the settings restored when it ends."""
+    if not item.stash.get(_IS_LENT, False):
+        if not _is_simulated():
+            pytest.skip(_SKIP_REASON)
+        item.addfinalizer(functools.partial(_restore, item, sim.settings()))
+        item.stash[_IS_LENT] = True
+        settings: dict[str, Any] = {}
+        for mark in item.iter_markers("acl_sim"):
+            if mark.args:
+                pytest.fail("acl_sim takes keywords, such as chip='310P'.", pytrace=False)
+            settings = {**mark.kwargs, **settings}
+        try:
+            sim.configure(**settings)
+        except InputError as error:
+            raise pytest.fail.Exception(f"acl_sim: {error}", pytrace=False) from None
+    return sim
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Any:
+    """Skip before a wider fixture can open a real device, or fail for want of one."""
+    is_marked = item.get_closest_marker("acl_sim")
+    if is_marked and not _is_simulated():
+        item.add_marker(pytest.mark.skip(reason=_SKIP_REASON))
+    yield
+    if is_marked:
+        lend(item)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
+    """The settings are for the test's own fixtures too, and not for the wider ones before them."""
+    if request.scope == "function" and request.node.get_closest_marker("acl_sim"):
+        lend(request.node)
+
+
+def _is_simulated() -> bool:
+    loader.watch()
+    return loader.is_simulator(core.provider("aclrtMalloc"))
+
+
+def _restore(item: pytest.Item, settings: dict[str, Any]) -> None:
+    item.stash[_IS_LENT] = False
+    try:
+        sim.configure(**settings)
+    except InputError:
+        # The chip was changed, which takes closed devices: so the open ones are this test's.
+        release.drain()
+        for index, device in enumerate(own.header().devices):
+            if device.used and calls.call("aclrtResetDeviceForce", index):
+                calls.call("aclrtResetDevice", index)
+        sim.configure(**settings)

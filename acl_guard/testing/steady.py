@@ -1,0 +1,95 @@
+"""Checks code that may cache handles, but must not hold more and more of them."""
+
+from __future__ import annotations
+
+import gc
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from acl_guard.analysis.leaks import Verdict
+from acl_guard.errors import InputError, LeakError
+from acl_guard.guards import pool, release
+from acl_guard.guards.base import whole_number
+from acl_guard.ledger import own
+from acl_guard.ledger.model import Group
+from acl_guard.ledger.snapshot import merge
+from acl_guard.report.text import format_group, plural
+from acl_guard.runtime import loader
+from acl_guard.runtime.core import lib
+from acl_guard.testing.gate import Gate, describe, suppress
+from acl_guard.testing.sweep import check_callable
+from acl_guard.units import format_size
+
+_MOST_SHOWN = 10
+
+
+def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) -> None:
+    """Call `fn` `warmup` times, then `repeats` times more, and raise `LeakError` if it grew.
+
+    It grew if it then holds more handles or bytes of some kind than after any call of the warm-up.
+    Handles in `keep` blocks count. So do misuse, and handles that were swept away unreleased.
+    """
+    __tracebackhide__ = True
+    check_callable(fn, "assert_steady")
+    warmup = whole_number(warmup, "warmup=")
+    if not whole_number(repeats, "repeats="):
+        raise InputError("repeats= must be at least 1, or nothing is checked.")
+    loader.watch()
+    gate, start = Gate(), lib.ag_gate_open()
+    try:
+        most: Counter[tuple[str, str]] = Counter()
+        for _ in range(warmup):
+            fn()
+            most |= _totals(_held_since(start))
+        warm, pools = _held_since(start), pool.count()
+        for _ in range(repeats):
+            fn()
+        if _totals(_held_since(start)) - most or pool.count() > pools:
+            gc.collect()
+        held = _held_since(start)
+    except BaseException:
+        gate.abandon()
+        raise
+    verdict = gate.close(lambda: None)
+    verdict = replace(verdict, leaks=[group for group in verdict.leaks if group.reclaimed])
+    if verdict.exit_code:
+        raise LeakError(describe(verdict), verdict.leaks, verdict.findings)
+    excess = _totals(held) - most
+    if pool.count() > pools:
+        excess["event pool", "count"] = pool.count() - pools
+    if excess:
+        raise _growth_error(excess, warm, held, repeats)
+
+
+def _held_since(serial: int) -> list[Group]:
+    """What is open, but for the events of pools: those fill slowly, and have a bound."""
+    release.drain()
+    groups = own.groups_within([serial], lambda *_: True)
+    groups = [g for g in groups if not g.reclaimed and g.site.held != pool.REASON]
+    return suppress(Verdict(leaks=groups)).leaks if groups else []
+
+
+def _totals(groups: list[Group]) -> Counter[tuple[str, str]]:
+    totals: Counter[tuple[str, str]] = Counter()
+    for group in groups:
+        totals[group.kind, "count"] += group.count
+        totals[group.kind, "bytes"] += group.bytes
+    return totals
+
+
+def _growth_error(
+    excess: Counter[tuple[str, str]], warm: list[Group], held: list[Group], repeats: int
+) -> LeakError:
+    kinds = dict.fromkeys(kind for kind, _ in excess)
+    amounts = [
+        f"{kind.replace('_', ' ')} by "
+        + (format_size(size) if (size := excess[kind, "bytes"]) else f"{excess[kind, 'count']:,}")
+        for kind in kinds
+    ]
+    before = (replace(group, count=-group.count, bytes=-group.bytes) for group in warm)
+    changes = merge([*held, *before])
+    grown = [g for g in changes if g.kind in kinds and (g.count > 0 or g.bytes > 0)]
+    lines = [f"growth: {plural(repeats, 'call')} after the warm-up grew {', '.join(amounts)}", ""]
+    lines += [f"  {line}" for group in grown[:_MOST_SHOWN] for line in format_group(group)]
+    return LeakError("\n".join(lines).rstrip(), grown)
