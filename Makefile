@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := $(shell find csrc stubs -type f -not -name '*.pyc') CMakeLists.txt
 C_FILES = $(shell find csrc stubs tests benchmarks examples -name '*.[ch]')
 
-.PHONY: demo test test-shared test-clients test-torch lint bench clean
+.PHONY: demo test test-runtime test-shared test-clients test-torch lint bench clean
 .PHONY: test-c test-stress test-install
 
 demo: $(VENV)/.built
@@ -12,6 +12,11 @@ demo: $(VENV)/.built
 
 test: $(VENV)/.built $(VENV)/.test
 	$(BIN)/pytest -n 2
+
+# Checks acl_guard against any library: ACL_GUARD_RUNTIME=PATH make test-runtime
+test-runtime: $(VENV)/.built $(VENV)/.test
+	$(if $(ACL_GUARD_RUNTIME),,$(error Set ACL_GUARD_RUNTIME to the path of libascendcl.so))
+	$(BIN)/pytest --acl-leaks -m any_runtime
 
 # These need Chromium and Prometheus.
 test-clients: $(VENV)/.built $(VENV)/.test

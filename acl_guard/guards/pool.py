@@ -380,6 +380,11 @@ def pools_of(context: ContextRef) -> list[Pool]:
     return [pool for pool in list(_pools) if pool.context == context]
 
 
+def count() -> int:
+    """How many open pools keep events for reuse."""
+    return sum(pool.reuses and not pool.is_closed for pool in list(_pools))
+
+
 def is_pooled(token: int) -> bool:
     """Whether a handle is one that a pool is holding, and not a lease."""
     from acl_guard.ledger import own

@@ -15,8 +15,6 @@ from acl_guard.ledger import own
 from acl_guard.ledger.model import Group
 from acl_guard.ledger.snapshot import merge
 from acl_guard.report.text import format_group, plural
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import lib
 from acl_guard.testing.gate import Gate, describe, suppress
 from acl_guard.testing.sweep import check_callable
 from acl_guard.units import format_size
@@ -35,19 +33,19 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
     warmup = whole_number(warmup, "warmup=")
     if not whole_number(repeats, "repeats="):
         raise InputError("repeats= must be at least 1, or nothing is checked.")
-    loader.watch()
-    gate, start = Gate(), lib.ag_gate_open()
+    gate = Gate()
     try:
-        most: Counter[tuple[str, str]] = Counter()
+        most = _totals(warm := _held(Counter()))
         for _ in range(warmup):
             fn()
-            most |= _totals(_held_since(start))
-        warm, pools = _held_since(start), pool.count()
+            most |= _totals(warm := _held(most))
+        pools = pool.count()
         for _ in range(repeats):
             fn()
-        if _totals(_held_since(start)) - most or pool.count() > pools:
+        held = _held(most)
+        if pool.count() > pools:
             gc.collect()
-        held = _held_since(start)
+            release.drain()
     except BaseException:
         gate.abandon()
         raise
@@ -62,11 +60,19 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
         raise _growth_error(excess, warm, held, repeats)
 
 
-def _held_since(serial: int) -> list[Group]:
-    """What is open, but for the events of pools: those fill slowly, and have a bound."""
+def _held(expected: Counter[tuple[str, str]]) -> list[Group]:
+    """What the process holds. Garbage is collected only if that is more than `expected`."""
+    if _totals(groups := _open_groups()) - expected:
+        gc.collect()
+        return _open_groups()
+    return groups
+
+
+def _open_groups() -> list[Group]:
+    """Without the events of pools, which fill slowly and have a bound of their own."""
     release.drain()
-    groups = own.groups_within([serial], lambda *_: True)
-    groups = [g for g in groups if not g.reclaimed and g.site.held != pool.REASON]
+    groups = own.groups_within([0], lambda *_: True)
+    groups = [g for g in groups if not g.reclaimed and g.site.held != "event pool"]
     return suppress(Verdict(leaks=groups)).leaks if groups else []
 
 

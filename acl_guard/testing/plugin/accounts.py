@@ -49,6 +49,10 @@ class Account:
         if self._limits:
             self._limits.resume()
 
+    def abandon(self) -> None:
+        """Close it without judging."""
+        self._gate.abandon()
+
     def settle(self, ended: pytest.Item | None) -> Charge | None:
         """Close it, once pytest has let go of the values that it keeps for the `ended` test."""
         if self._limits and self.is_looking:

@@ -33,7 +33,8 @@ class Gating:
         """The names of those that a marked test uses."""
         self._item: pytest.Item | None = None
         self._test: Account | None = None
-        self._is_tearing_down = self._has_seen_calls = False
+        self._limits: Limits | None = None
+        self._is_gated = self._is_tearing_down = self._has_seen_calls = False
         self._running: list[Account] = []
         """Only the last is looking. Those before it are waiting for it."""
         self._finished: list[Account] = []
@@ -68,9 +69,15 @@ class Gating:
             self._step_out()
             request.addfinalizer(functools.partial(self._begin_teardown, account))
 
-    @pytest.hookimpl(trylast=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Open the account of a test that has no fixtures of its own."""
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        """Read the test's markers. If it has no fixtures of its own, open its account too."""
+        __tracebackhide__ = True
+        self._is_gated, self._limits = self.gates_all, None
+        if marks := [mark for mark in item.iter_markers() if mark.name.startswith("acl_")]:
+            self._is_gated |= any(mark.name == "acl_no_leaks" for mark in marks)
+            self._limits = _read_limits(marks)
+        yield
         self._begin_test(item)
 
     @pytest.hookimpl(wrapper=True)
@@ -100,18 +107,18 @@ class Gating:
             self._note_failure()
         return report
 
+    def pytest_unconfigure(self) -> None:
+        """After an interrupt, leave no gate open for a program that goes on."""
+        for account in (*self._running, *self._finished):
+            account.abandon()
+
     def _begin_test(self, item: pytest.Item) -> None:
         if self._item is item:
             return
         self._settle()
         self._item = item
-        marks = [mark for mark in item.iter_markers() if mark.name.startswith("acl_")]
-        is_gated, limits = self.gates_all, None
-        if marks:
-            is_gated = is_gated or any(mark.name == "acl_no_leaks" for mark in marks)
-            limits = _read_limits(marks)
-        if is_gated or limits:
-            self._test = Account(item.nodeid, is_gated=is_gated, limits=limits)
+        if self._is_gated or self._limits:
+            self._test = Account(item.nodeid, is_gated=self._is_gated, limits=self._limits)
             self._running.append(self._test)
 
     def _begin_teardown(self, account: Account) -> None:
@@ -178,7 +185,10 @@ def _load_suppressions(config: pytest.Config) -> list[suppressions.Suppression]:
 
 
 def _name_of(request: pytest.FixtureRequest) -> str:
-    case = f"[{getattr(request, 'param_index', 0)}]" if hasattr(request, "param") else ""
+    case = ""
+    if hasattr(request, "param"):
+        is_plain = isinstance(request.param, str | int | float)
+        case = f"[{request.param if is_plain else getattr(request, 'param_index', '?')}]"
     where = f" of {request.node.nodeid}" if request.node.nodeid else ""
     return f"{request.scope} fixture {request.fixturename}{case}{where}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from pathlib import Path
@@ -35,17 +36,18 @@ def lend(item: pytest.Item) -> ModuleType:
     if not item.stash.get(_IS_LENT, False):
         if not _is_simulated():
             pytest.skip(_SKIP_REASON)
-        item.addfinalizer(functools.partial(_restore, item, sim.settings()))
-        item.stash[_IS_LENT] = True
         settings: dict[str, Any] = {}
         for mark in item.iter_markers("acl_sim"):
             if mark.args:
                 pytest.fail("acl_sim takes keywords, such as chip='310P'.", pytrace=False)
             settings = {**mark.kwargs, **settings}
+        before = sim.settings()
         try:
             sim.configure(**settings)
         except InputError as error:
             raise pytest.fail.Exception(f"acl_sim: {error}", pytrace=False) from None
+        item.addfinalizer(functools.partial(_restore, item, before))
+        item.stash[_IS_LENT] = True
     return sim
 
 
@@ -64,7 +66,9 @@ def pytest_runtest_setup(item: pytest.Item) -> Any:
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
     """The settings are for the test's own fixtures too, and not for the wider ones before them."""
     if request.scope == "function" and request.node.get_closest_marker("acl_sim"):
-        lend(request.node)
+        # Raising here would spoil the fixture for later tests. The end of the setup raises it.
+        with contextlib.suppress(pytest.fail.Exception):
+            lend(request.node)
 
 
 def _is_simulated() -> bool:

@@ -1,0 +1,380 @@
+"""Who the pytest plugin fails, and for what."""
+
+import pytest
+
+from acl_guard.runtime.core import KINDS
+
+EVERY_KIND = """
+    import ctypes, mmap, threading
+    runtime = ctypes.CDLL("libascendcl.so")
+    OUT, ZEROS, FILE, HUGE = object(), ctypes.create_string_buffer(64), __file__.encode(), 1 << 21
+    PAGE = mmap.mmap(-1, 4096)
+    kept = []
+
+    def call(name, *values):
+        out = ctypes.c_uint64()
+        words = [ctypes.c_uint64(v) if isinstance(v, int) else v for v in values]
+        runtime[name](*(ctypes.byref(out) if word is OUT else word for word in words))
+        return out.value
+
+    reserve = lambda: call("aclrtReserveMemAddress", OUT, HUGE, 0, 0, 0)
+    physical = lambda: call("aclrtMallocPhysical", OUT, HUGE, ZEROS, 0)
+    MAKERS = dict(
+        device_memory=lambda: acl.rt.malloc(8, 0),
+        host_memory=lambda: acl.rt.malloc_host(8),
+        stream=acl.rt.create_stream,
+        event=acl.rt.create_event,
+        context=lambda: acl.rt.create_context(0),
+        registered_memory=lambda: call(
+            "aclrtHostRegister", ctypes.addressof(ctypes.c_char.from_buffer(PAGE)), 4096, 0, OUT
+        ),
+        virtual_range=reserve,
+        physical_memory=physical,
+        mapping=lambda: call("aclrtMapMem", reserve(), HUGE, 0, physical(), 0),
+        memory_pool=lambda: call("aclrtMemPoolCreate", OUT, ZEROS),
+        notify=lambda: call("aclrtCreateNotify", OUT, 0),
+        counting_notify=lambda: call("aclrtCntNotifyCreate", OUT, 0),
+        ipc_memory=lambda: call("aclrtIpcMemImportByKey", OUT, b"key", 0),
+        subscription=lambda: call("aclrtSubscribeReport", 1, acl.rt.create_stream()[0]),
+        graph=lambda: call("aclmdlRIBuildBegin", OUT, 0),
+        binary=lambda: call("aclrtBinaryLoadFromFile", FILE, 0, OUT),
+        label=lambda: call("aclrtCreateLabel", OUT),
+        dvpp_memory=lambda: acl.media.dvpp_malloc(8),
+        model=lambda: acl.mdl.load_from_file(__file__),
+        model_desc=acl.mdl.create_desc,
+        dataset=acl.mdl.create_dataset,
+        data_buffer=lambda: acl.create_data_buffer(0, 0),
+        tensor_desc=lambda: call("aclCreateTensorDesc", 0, 2, ZEROS, 0),
+        tensor=lambda: call("aclCreateTensor", ZEROS, 1, 0, ZEROS, 0, 0, ZEROS, 1, 0),
+        scalar=lambda: call("aclCreateScalar", ZEROS, 0),
+        int_array=lambda: call("aclCreateIntArray", ZEROS, 8),
+        tensor_list=lambda: call("aclCreateTensorList", ZEROS, 0),
+        scalar_list=lambda: call("aclCreateScalarList", ZEROS, 0),
+        owned=lambda: kept.append(ag.Owned(1, print)),
+    )
+
+    @pytest.mark.parametrize("kind", MAKERS)
+    def test_leak(kind):
+        acl.rt.set_device(0)
+        MAKERS[kind]()
+
+    def test_after():
+        acl.rt.free(acl.rt.malloc(8, 0)[0])
+"""
+
+
+def test_the_gate_can_fail_for_every_kind_of_handle(suite):
+    result = suite(EVERY_KIND)
+    assert result.problems.keys() == {f"test_leak[{kind}]" for kind in KINDS}
+    for kind in KINDS:
+        assert f" {kind.replace('_', ' ')} " in result.problems[f"test_leak[{kind}]"]
+    result.stdout.fnmatch_lines(
+        [
+            "*= acl-guard =*",
+            "test_it.py::test_leak[[]mapping]: leaks: 3 handles (6.0 MiB) leaked at 3 call sites",
+            f"... and {len(KINDS) - 10} more",
+        ]
+    )
+
+
+def test_a_test_answers_for_its_body_and_its_own_fixtures(suite):
+    result = suite(
+        """
+        @pytest.fixture
+        def sound(device):
+            with ag.HostBuffer(8) as host:
+                yield host.array()
+
+        @pytest.fixture
+        def careless(device):
+            return acl.rt.create_stream()
+
+        def test_body(device):
+            acl.rt.malloc(8, 0)
+            acl.rt.malloc(4096, 0)  # The largest.
+
+        def test_fixture(careless): pass
+        def test_sound(sound): pass
+
+        def test_finalizer(request, device):
+            request.addfinalizer(ag.Stream().close)
+
+        def test_misuse(device):
+            pointer, _ = acl.rt.malloc(8, 0)
+            acl.rt.free(pointer), acl.rt.free(pointer)
+
+        class TestKeepsAView:
+            def test_on_self(self, sound):
+                self.view = sound
+
+        @pytest.mark.acl_allow_leaks(reason="on purpose")
+        class TestExcused:
+            def test_excused(self, careless): pass
+
+            @pytest.mark.acl_no_leaks
+            def test_closer_marker(self, careless): pass
+
+        def test_excused_late(request, careless):
+            request.applymarker(pytest.mark.acl_allow_leaks(reason="on purpose"))
+
+        @pytest.mark.acl_allow_leaks
+        def test_no_reason(): pass
+        """
+    )
+    failing = {"body", "fixture", "misuse", "closer_marker", "no_reason"}
+    assert result.problems.keys() == {f"test_{name}" for name in failing}
+    assert result.ret == 1
+    lines = result.problems["test_body"].splitlines()
+    assert lines[0] == "leaks: 2 handles (4.0 KiB) leaked at 2 call sites"
+    assert lines[5].strip() == "acl.rt.malloc(4096, 0)  # The largest."
+    assert "return acl.rt.create_stream()" in result.problems["test_fixture"]
+    assert result.problems["test_misuse"].startswith("misuse: double-release")
+    assert "needs a reason" in result.problems["test_no_reason"]
+
+
+WIDER_FIXTURES = """
+    import contextlib
+    from concurrent.futures import ThreadPoolExecutor
+
+    def allocate(size):
+        return acl.rt.malloc(size, 0)[0]
+
+    @pytest.fixture(scope="session", autouse=True)
+    def npu():
+        with ag.Device(0), contextlib.ExitStack() as stack:
+            yield stack
+
+    @pytest.fixture(scope="module")
+    def worker():
+        with ThreadPoolExecutor(1, initializer=acl.rt.set_device, initargs=[0]) as pool:
+            yield lambda size: pool.submit(allocate, size).result()
+
+    @pytest.fixture(scope="module")
+    def sound(worker):
+        with ag.HostBuffer(8) as host, ag.Owned(worker(8), acl.rt.free), ag.keep("not the tests"):
+            yield host.array()
+
+    @pytest.fixture(scope="module")
+    def careless(worker, npu):
+        npu.callback(acl.rt.free, worker(100))
+        yield
+        allocate(11)
+
+    @pytest.fixture(scope="module")
+    def late():
+        with ag.Stream():
+            yield
+
+    @pytest.fixture(scope="module", params=["good", "bad", "last"])
+    def varied(request):
+        if request.param == "bad":
+            allocate(33)
+
+    def test_first(sound, careless): pass
+    def test_late(request): request.getfixturevalue("late")
+    def test_varied(varied): pass
+    def test_thread(worker, sound): worker(22)
+    def test_hands_over(npu): npu.enter_context(ag.DeviceBuffer(44))
+"""
+
+
+@pytest.mark.parametrize("order", ["pass", "items.reverse()"])
+def test_a_wider_fixture_answers_for_itself_in_any_order(suite, pytester, order):
+    pytester.makeconftest(f"def pytest_collection_modifyitems(items): {order}")
+    result = suite(WIDER_FIXTURES)
+    result.stdout.fnmatch_lines(
+        [
+            "*= acl-guard =*",
+            "module fixture careless of test_it.py: leaks: 2 handles (111 B) leaked at 2 call sites",
+            "test_it.py::test_hands_over: leaks: 1 handle (44 B) *",
+            "module fixture varied[[]bad] of test_it.py: leaks: 1 handle (33 B) *",
+            "test_it.py::test_thread: leaks: 1 handle (22 B) *",
+            "*- generated xml file*",
+        ],
+        consecutive=True,
+    )
+    assert result.parseoutcomes()["passed"] == 7
+
+
+def test_xfail_does_not_hide_a_fixtures_leak(suite):
+    result = suite(
+        """
+        @pytest.fixture(scope="module")
+        def careless(): acl.mdl.create_desc()
+
+        @pytest.mark.xfail
+        def test_last(careless): assert False
+        """
+    )
+    assert result.ret == 1
+    assert result.problems["test_last"].startswith("module fixture careless of test_it.py: leaks")
+
+
+def test_a_failed_test_keeps_its_own_error_and_blames_no_other(suite):
+    result = suite(
+        """
+        import gc
+
+        @pytest.fixture(scope="module", autouse=True)
+        def view():
+            with ag.Device(0), ag.HostBuffer(8) as host:
+                yield host.array()
+
+        @pytest.fixture
+        def broken():
+            yield acl.rt.create_stream()
+            raise KeyError("in teardown")
+
+        def test_fails():
+            stream = ag.Stream()
+            assert 1 == 2
+
+        def test_next(): gc.collect()
+
+        def test_skips():
+            stream = ag.Stream()
+            pytest.skip()
+
+        def test_teardown(broken): gc.collect()
+        def test_last_fails(view): assert 1 == 2
+        """,
+        "-Werror",
+        "-Wignore::pytest.PytestAssertRewriteWarning",
+    )
+    assert result.problems.keys() == {"test_fails", "test_teardown", "test_last_fails"}
+    result.assert_outcomes(passed=2, failed=2, errors=1, skipped=1)
+    assert "leaks:" not in result.stdout.str()
+
+
+def test_a_marker_gates_one_test_and_its_fixtures(suite):
+    result = suite(
+        """
+        @pytest.fixture(scope="class")
+        def used(): acl.mdl.create_desc()
+
+        @pytest.fixture(scope="class")
+        def unused(): acl.mdl.create_desc()
+
+        class TestOne:
+            def test_not_marked(self, unused, used): acl.mdl.create_dataset()
+
+            @pytest.mark.acl_no_leaks
+            def test_marked(self): acl.mdl.create_dataset()
+
+            @pytest.mark.acl_no_leaks
+            def test_last(self, used): pass
+        """,
+        flags=["--acl-sim"],
+    )
+    assert result.problems.keys() == {"test_marked", "test_last"}
+    assert "fixture used of" in result.problems["test_last"]
+    assert "unused" not in result.problems["test_last"]
+
+
+def test_unittest_classes(suite):
+    result = suite(
+        """
+        import unittest
+
+        class Case(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls):
+                cls.addClassCleanup(ag.Device(0).close)
+                cls.stream = ag.Stream()
+
+            @classmethod
+            def tearDownClass(cls): cls.stream.close()
+
+            def setUp(self): self.host = ag.HostBuffer(8)
+            def tearDown(self): self.host.close()
+            def test_fails(self): self.assertIsNone(acl.rt.create_event())
+            def test_leaks(self): acl.rt.create_event()
+            def test_sound(self): self.view = self.host.array()
+        """
+    )
+    assert result.problems.keys() == {"test_fails", "test_leaks"}
+    result.assert_outcomes(passed=2, failed=1, errors=1)
+
+
+def test_asyncio_tests_and_fixtures(suite):
+    result = suite(
+        """
+        import asyncio, pytest_asyncio
+        pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+        @pytest_asyncio.fixture(scope="module", loop_scope="module")
+        async def server():
+            async def serve():
+                with ag.Device(0):
+                    await wake.wait()
+                    with ag.Stream():
+                        await stop.wait()
+
+            wake, stop = asyncio.Event(), asyncio.Event()
+            task = asyncio.create_task(serve())
+            yield wake
+            stop.set()
+            await task
+
+        async def test_wakes_the_server(server):
+            server.set()
+            await asyncio.sleep(0.01)
+
+        async def test_leaks_in_a_task(server, device):
+            async def work(): acl.rt.create_event()
+            await asyncio.create_task(work())
+
+        async def test_sound(device):
+            with ag.Stream() as stream:
+                await stream.done()
+        """,
+        plugins=["asyncio"],
+    )
+    assert result.problems.keys() == {"test_leaks_in_a_task"}
+    result.assert_outcomes(passed=3, errors=1)
+
+
+def test_limits_bound_the_tests_own_peak(suite):
+    result = suite(
+        """
+        pytestmark = pytest.mark.acl_limit(device_memory="1 KiB", streams=1)
+
+        @pytest.fixture(scope="module")
+        def weights():
+            with ag.Device(0), ag.DeviceBuffer(1 << 20), ag.Stream():
+                yield
+
+        def test_late_fixture(request, device):
+            with ag.Stream():
+                request.getfixturevalue("weights")
+
+        def test_at_the_limit(weights, device):
+            for _ in range(3):
+                with ag.DeviceBuffer(1024), ag.Stream(): pass
+
+        def test_over(device):
+            with ag.DeviceBuffer(1025), ag.Stream(), ag.Stream(): pass
+
+        @pytest.mark.acl_limit(streams=2, events=0)
+        def test_closer_marker(device):
+            with ag.Stream(), ag.Stream(), ag.Event(): pass
+
+        @pytest.mark.acl_limit(stream=1)
+        def test_bad_name(device): pass
+
+        @pytest.mark.acl_limit(host_memory="lots")
+        def test_bad_size(device): pass
+
+        def test_a_leak_is_not_gated(device): acl.rt.create_stream()
+        """,
+        flags=["--acl-sim"],
+    )
+    assert "The keywords are device_memory, host_memory, streams" in result.problems.pop(
+        "test_bad_name"
+    )
+    assert "'lots' is not a size" in result.problems.pop("test_bad_size")
+    assert result.problems == {
+        "test_over": "limit: device_memory peaked at 1.0 KiB (1,025 B), over the limit of "
+        "1.0 KiB (1,024 B); streams peaked at 2, over the limit of 1",
+        "test_closer_marker": "limit: events peaked at 1, over the limit of 0",
+    }
