@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 
 __all__ = ["assert_steady", "fail", "no_leaks", "sweep_failures"]
 
-_HOMES = {"assert_steady": "steady", "fail": "faults", "no_leaks": "gate", "sweep_failures": "sweep"}
+_HOMES = {
+    "assert_steady": "steady",
+    "fail": "faults",
+    "no_leaks": "gate",
+    "sweep_failures": "sweep",
+}
 
 if not TYPE_CHECKING:
 

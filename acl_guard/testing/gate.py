@@ -8,9 +8,11 @@ import gc
 import itertools
 import math
 import os
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, TypeVar, overload
 
@@ -20,12 +22,14 @@ from acl_guard.errors import LeakError
 from acl_guard.guards import release
 from acl_guard.guards.scopes import Block, open_blocks, take_innermost
 from acl_guard.ledger import own
-from acl_guard.ledger.model import Finding
-from acl_guard.ledger.snapshot import merge
+from acl_guard.ledger.model import Finding, Group
+from acl_guard.ledger.snapshot import largest_first, merge
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import lib
+from acl_guard.testing import torch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_LettingGo = Callable[[], AbstractContextManager[object]]
 
 # These leave a block's own handles in doubt. The other gaps are about what came before it.
 _BLINDING = ("lost-records", "lost-hooks", "unknown-function")
@@ -55,6 +59,9 @@ class Gate:
         self._unrelated: dict[int, Gate] = {}
         self._findings: dict[object, Finding] = {}
         self._end: float = math.inf
+        self._torch_start = torch.mark()
+        self._torch_left: torch.Mark | None = None
+        self._torch_away: list[tuple[torch.Mark, torch.Mark]] = []
         with _lock:
             self.block = Block(gate=self.number)
             if _open:
@@ -66,6 +73,7 @@ class Gate:
     def suspend(self) -> None:
         """Look away, as while a generator's consumer runs. Tasks started in it are still seen."""
         self.block.suspend()
+        self._torch_left = torch.mark()
         self._bounds.append(lib.ag_gate_open())
         if own.header().last_finding > self._bounds[-2]:
             self._note_findings()  # The ledger may have forgotten them by the end.
@@ -77,15 +85,17 @@ class Gate:
             self._bounds.append(now)
         else:
             self._bounds.pop()
+        self._end_torch_absence()
         self.block.resume()
 
-    def close(self, let_go: Callable[[], object] = gc.collect) -> Verdict:
-        """End the block and judge it. If something is still open, `let_go` is tried first."""
+    def close(self, letting_go: _LettingGo = contextlib.nullcontext) -> Verdict:
+        """End the block and judge it. If something may be open, look again inside `letting_go`."""
         self.block.leave()
         verdict = _CLEAN
         try:
-            if self._pid == os.getpid() and (self._strict or lib.ag_anything_since(self._bounds[0])):
-                verdict = self._judge(let_go)
+            has_news = lib.ag_anything_since(self._bounds[0]) or "torch_npu" in sys.modules
+            if (has_news or self._strict) and self._pid == os.getpid():
+                verdict = self._judge(letting_go)
         finally:
             self.abandon(left_nothing=not (verdict.leaks or verdict.findings or verdict.suppressed))
         return verdict
@@ -116,23 +126,32 @@ class Gate:
         for finding in own.findings_since(self._bounds[0], self._sees):
             self._findings[(finding.code, *finding.sites.items())] = finding
 
-    def _look(self) -> Verdict:
+    def _end_torch_absence(self) -> None:
+        if self._torch_left and "torch_npu" in sys.modules:
+            self._torch_away.append((self._torch_left, torch.mark()))
+        self._torch_left = None
+
+    def _look(self, tensors: Sequence[Group] = ()) -> Verdict:
         release.drain()
         groups = own.groups_within(self._bounds, self._sees)
         if len(self._bounds) > 1:
             groups = merge(groups + own.groups_within(self._bounds[1:], self._sees))
         self._note_findings()
         verdict = Verdict(
-            leaks=[group for group in groups if not group.site.held],
+            leaks=largest_first([*(group for group in groups if not group.site.held), *tensors]),
             findings=list(self._findings.values()),
         )
         return suppress(verdict) if verdict.leaks or verdict.findings else verdict
 
-    def _judge(self, let_go: Callable[[], object]) -> Verdict:
+    def _judge(self, letting_go: _LettingGo) -> Verdict:
         verdict = self._look()
-        if any(not group.reclaimed for group in verdict.leaks):
-            let_go()  # A view, or an object that releases in `__del__`, may be in a cycle.
-            verdict = self._look()
+        if _has_open(verdict) or "torch_npu" in sys.modules:
+            with letting_go():
+                self._end_torch_absence()
+                tensors = torch.leaks_since(self._torch_start, self._torch_away)
+                if _has_open(self._look()):
+                    gc.collect()  # A view, or what releases in `__del__`, may be in a cycle.
+                verdict = self._look(tensors)
         header = own.header()
         for code, gap in own.coverage().gaps.items() if header.gaps else ():
             sentence = f"{gap}."
@@ -140,10 +159,14 @@ class Gate:
                 verdict.gaps.append(sentence)
             elif code != "guards-only" and code not in _has_warned_of:
                 _has_warned_of.add(code)
-                warnings.warn(f"acl_guard: {sentence}", RuntimeWarning, stacklevel=4)
+                warnings.warn(f"acl_guard: {sentence}", RuntimeWarning, stacklevel=5)
         if self._strict and header.call_count == self._calls_before:
             verdict.gaps.append("No ACL call was seen in this block, and the gate is strict.")
         return verdict
+
+
+def _has_open(verdict: Verdict) -> bool:
+    return any(not group.reclaimed for group in verdict.leaks)
 
 
 def suppress(verdict: Verdict) -> Verdict:

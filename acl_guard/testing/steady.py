@@ -15,6 +15,7 @@ from acl_guard.ledger import own
 from acl_guard.ledger.model import Group
 from acl_guard.ledger.snapshot import merge
 from acl_guard.report.text import format_group, plural
+from acl_guard.testing import torch
 from acl_guard.testing.gate import Gate, describe, suppress
 from acl_guard.testing.sweep import check_callable
 from acl_guard.units import format_size
@@ -33,23 +34,23 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
     warmup = whole_number(warmup, "warmup=")
     if not whole_number(repeats, "repeats="):
         raise InputError("repeats= must be at least 1, or nothing is checked.")
-    gate = Gate()
+    gate, start = Gate(), torch.mark()
     try:
-        most = _totals(warm := _held(Counter()))
+        most = _totals(warm := _held(start, Counter()))
         for _ in range(warmup):
             fn()
-            most |= _totals(warm := _held(most))
+            most |= _totals(warm := _held(start, most))
         pools = pool.count()
         for _ in range(repeats):
             fn()
-        held = _held(most)
+        held = _held(start, most)
         if pool.count() > pools:
             gc.collect()
             release.drain()
     except BaseException:
         gate.abandon()
         raise
-    verdict = gate.close(lambda: None)
+    verdict = gate.close()
     verdict = replace(verdict, leaks=[group for group in verdict.leaks if group.reclaimed])
     if verdict.exit_code:
         raise LeakError(describe(verdict), verdict.leaks, verdict.findings)
@@ -60,19 +61,20 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
         raise _growth_error(excess, warm, held, repeats)
 
 
-def _held(expected: Counter[tuple[str, str]]) -> list[Group]:
+def _held(start: torch.Mark, expected: Counter[tuple[str, str]]) -> list[Group]:
     """What the process holds. Garbage is collected only if that is more than `expected`."""
-    if _totals(groups := _open_groups()) - expected:
+    if _totals(groups := _open_groups(start)) - expected:
         gc.collect()
-        return _open_groups()
+        return _open_groups(start)
     return groups
 
 
-def _open_groups() -> list[Group]:
+def _open_groups(start: torch.Mark) -> list[Group]:
     """Without the events of pools, which fill slowly and have a bound of their own."""
     release.drain()
     groups = own.groups_within([0], lambda *_: True)
-    groups = [g for g in groups if not g.reclaimed and g.site.held != "event pool"]
+    groups = [g for g in groups if not (g.reclaimed or g.site.held == "event pool")]
+    groups += torch.leaks_since(start)
     return suppress(Verdict(leaks=groups)).leaks if groups else []
 
 

@@ -95,7 +95,9 @@ def _sweep(
     )
 
 
-def _take_path(fn: Callable[[], object], what: str | None, after: int, code: int | None) -> ErrorPath:
+def _take_path(
+    fn: Callable[[], object], what: str | None, after: int, code: int | None
+) -> ErrorPath:
     """Only the text of the error is kept, since its traceback would keep handles alive."""
     __tracebackhide__ = True
     raised = ""

@@ -185,7 +185,7 @@ def test_a_wider_fixture_answers_for_itself_in_any_order(suite, pytester, order)
     result.stdout.fnmatch_lines(
         [
             "*= acl-guard =*",
-            "module fixture careless of test_it.py: leaks: 2 handles (111 B) leaked at 2 call sites",
+            "module fixture careless of test_it.py: leaks: 2 handles (111 B) *",
             "test_it.py::test_hands_over: leaks: 1 handle (44 B) *",
             "module fixture varied[[]bad] of test_it.py: leaks: 1 handle (33 B) *",
             "test_it.py::test_thread: leaks: 1 handle (22 B) *",

@@ -17,7 +17,7 @@ def test_it_loads_nothing_unless_asked(suite, pytester):
     source = """
         def test_it(pytestconfig):
             assert pytestconfig.pluginmanager.has_plugin("acl_guard")
-            ours = {name for name in sys.modules if name.startswith(("acl", "_acl_guard.", "numpy"))}
+            ours = {m for m in sys.modules if m.startswith(("acl", "_acl_guard.", "numpy"))}
             assert ours == {"acl_guard", "acl_guard.testing", "acl_guard.testing.plugin"}
             assert "libacl_guard" not in open("/proc/self/maps").read()
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import gc
+import contextlib
+import sys
 import unittest
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import pytest
@@ -58,7 +60,7 @@ class Account:
         if self._limits and self.is_looking:
             self._limits.suspend()
         try:
-            verdict = self._gate.close(lambda: _collect(ended))
+            verdict = self._gate.close(lambda: _letting_go(ended))
         except (AclGuardError, Warning) as error:  # A warning that is configured to be an error.
             return Charge(self.name, 0, 0, str(error))
         if self.has_failed:
@@ -76,8 +78,17 @@ class Account:
         return Charge(self.name, nbytes, handles, "\n\n".join(parts))
 
 
-def _collect(ended: pytest.Item | None) -> None:
-    """Free what only pytest or a cycle keeps now, and not in the middle of some later test."""
+def forget_last_error() -> None:
+    """pytest keeps a failure's traceback, and with it the test's locals, into the next test."""
+    if hasattr(sys, "last_value"):
+        with _letting_go(None):
+            for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+                vars(sys).pop(name, None)
+
+
+@contextlib.contextmanager
+def _letting_go(ended: pytest.Item | None) -> Iterator[None]:
+    """Drop what only pytest still keeps of a test: its fixtures' values, and its `self`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ResourceWarning)  # The verdict says it better.
         if isinstance(ended, pytest.Function):
@@ -85,4 +96,4 @@ def _collect(ended: pytest.Item | None) -> None:
                 ended.funcargs[name] = None
             if ended.cls and not issubclass(ended.cls, unittest.TestCase):
                 getattr(ended.instance, "__dict__", {}).clear()
-        gc.collect()
+        yield

@@ -7,7 +7,6 @@ fixture answers during its own setup and teardown, whichever test those happen t
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from acl_guard.errors import InputError
 from acl_guard.ledger import own
 from acl_guard.runtime import loader
 from acl_guard.testing.gate import Gate
-from acl_guard.testing.plugin.accounts import Account, Charge
+from acl_guard.testing.plugin.accounts import Account, Charge, forget_last_error
 from acl_guard.testing.plugin.limits import Limits
 
 
@@ -148,9 +147,7 @@ class Gating:
         """Judge whoever has finished, before a wider fixture can release what they left."""
         ended = self._item if self._is_tearing_down else None
         if ended:
-            # pytest keeps a failure's traceback, and with it the test's locals, into the next test.
-            for name in _LAST_ERROR if hasattr(sys, "last_value") else ():
-                vars(sys).pop(name, None)
+            forget_last_error()
             if self._test and self._running == [self._test]:
                 self._test.is_gated = self._test.is_gated and not _is_excused(ended)
                 self._finished.append(self._running.pop())
@@ -171,9 +168,6 @@ class Gating:
         vars(report)["acl_guard"] = record
         if charges:
             _fail(item, report, "\n\n".join(charge.message for charge in charges))
-
-
-_LAST_ERROR = ("last_type", "last_value", "last_traceback", "last_exc")
 
 
 def _load_suppressions(config: pytest.Config) -> list[suppressions.Suppression]:

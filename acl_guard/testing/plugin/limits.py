@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pytest
 
@@ -21,6 +23,8 @@ def _keyword(kind: str) -> str:
     return f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
 
 
+_Meter = tuple[str, str]
+"""A keyword, and who counts it."""
 _KINDS = {_keyword(kind): number for kind, number in KINDS.items()}
 
 
@@ -34,21 +38,24 @@ class Limits:
             if mark.args or not mark.kwargs:
                 raise InputError("it takes keywords, such as device_memory='2 GiB' or streams=4.")
             self._bounds |= {name: _read_bound(name, value) for name, value in mark.kwargs.items()}
-        self._held: Counter[str] = Counter()
+        self._held: Counter[_Meter] = Counter()
+        self._others: dict[_Meter, int] = {}
         self._peaks: Counter[str] = Counter()
-        self._others: dict[str, int] = {}
 
     def resume(self) -> None:
         """Start to follow. What has come or gone since `suspend` is not the test's."""
         release.drain()
+        for npu, device in _torch_devices() if "device_memory" in self._bounds else ():
+            npu.empty_cache()  # Or a cache that earlier tests filled would serve this one.
+            npu.reset_peak_memory_stats(device)
         lib.ag_reset_peaks()
-        self._others = {name: _use(name)[0] - self._held[name] for name in self._bounds}
+        self._others = {meter: now - self._held[meter] for meter, now, _ in self._read_meters()}
 
     def suspend(self) -> None:
         """Stop following."""
-        for name, others in self._others.items():
-            now, peak = _use(name)
-            self._held[name] = now - others
+        for meter, now, peak in self._read_meters():
+            name, others = meter[0], self._others[meter]
+            self._held[meter] = now - others
             self._peaks[name] = max(self._peaks[name], peak - others)
 
     def excesses(self) -> list[str]:
@@ -60,6 +67,19 @@ class Limits:
             if self._peaks[name] > bound
         ]
 
+    def _read_meters(self) -> Iterator[tuple[_Meter, int, int]]:
+        """The process's use now and at its peak: of memory in bytes, and of the rest in handles."""
+        for name in self._bounds:
+            usage = own.header().usage[_KINDS[name]]
+            if name.endswith("_memory"):
+                yield (name, "ledger"), usage.bytes, usage.peak_bytes
+            else:
+                yield (name, "ledger"), usage.count, usage.peak_count
+        if "device_memory" in self._bounds:  # Tensors may fit in segments that torch has already.
+            now = sum(npu.memory_allocated(device) for npu, device in _torch_devices())
+            peak = sum(npu.max_memory_allocated(device) for npu, device in _torch_devices())
+            yield ("device_memory", "torch"), now, peak
+
 
 def _read_bound(name: str, value: object) -> int:
     if name not in _KINDS:
@@ -69,12 +89,12 @@ def _read_bound(name: str, value: object) -> int:
     return whole_number(value, f"{name}=")
 
 
-def _use(name: str) -> tuple[int, int]:
-    """The process's use now and at its peak: of memory in bytes, and of the rest in handles."""
-    usage = own.header().usage[_KINDS[name]]
-    if name.endswith("_memory"):
-        return usage.bytes, usage.peak_bytes
-    return usage.count, usage.peak_count
+def _torch_devices() -> list[tuple[Any, int]]:
+    """`torch.npu` beside each device that is in use. Asking must not start torch's NPU."""
+    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
+    if not getattr(npu, "is_initialized", bool)():
+        return []
+    return [(npu, index) for index, device in enumerate(own.header().devices) if device.used]
 
 
 def _amount(name: str, amount: int) -> str:
