@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from acl_guard.doctor import facts
+from acl_guard.doctor import console, facts
 from acl_guard.doctor.model import Evidence, Finding
-from acl_guard.doctor.processes import CASCADE_SECONDS, UNDATED, Hit, ProcessLog
+from acl_guard.doctor.processes import CASCADE_SECONDS, LEAD_IN_SECONDS, UNDATED, Hit, ProcessLog
 from acl_guard.doctor.signatures import Signatures
 
 COLLECTIVE_SECONDS = 2000
 """How long after a failure the other ranks time out, with HCCL's default limit."""
 
-_LEAD_IN_SECONDS = 5
 _QUOTED_LINES = 5
 _STATED_LIMIT = re.compile(r"timeout[=:\[ ]+(\d{1,5})(?:\]| ?s)", re.IGNORECASE)
 
@@ -63,7 +62,7 @@ class Cascade:
         signature = self.root.signature
         evidence = [*self.root.evidence, *self._corroboration()]
         if signature.name in ("error", "error-code"):
-            evidence = [line for hit in self.hits if _is_error(hit) for line in hit.evidence]
+            evidence[1:] = (line for hit in self.hits if _is_error(hit) for line in hit.evidence)
         evidence = list(dict.fromkeys(evidence))[: max(_QUOTED_LINES, len(self.root.evidence))]
         if self.cause.endswith("out-of-memory"):
             on_host = self.cause.startswith("host")
@@ -93,10 +92,12 @@ class Cascade:
         return [line for hit in hits for line in hit.evidence]
 
 
-def split(process: ProcessLog, signatures: Signatures) -> list[Cascade]:
-    """The cascades of `process`, earliest first."""
+def split(process: ProcessLog, signatures: Signatures, *, has_core: bool) -> list[Cascade]:
+    """The cascades of `process`, earliest first. `has_core` if a crash may have been its own."""
     hits = process.hits
     seen = {hit.signature.name for hit in hits}
+    if has_core:  # That is why the channel closed, so it says nothing about the input pipeline.
+        seen.discard("channel-closed")
     groups: list[list[Hit]] = []
     # Traces and backtraces have no time. They are written at the end, so they go with the last.
     for hit in sorted(hits, key=lambda hit: hit.time <= UNDATED):
@@ -122,11 +123,15 @@ def _root(hits: list[Hit], process: ProcessLog) -> Hit | None:
         return next((hit for hit in named if hit.signature.role in roles), None)
 
     root = first("cause", "timeout") or first("error", "fallout", "symptom")
-    plain = next((hit for hit in hits if hit.signature.name == "error"), None)
+    plains = [hit for hit in hits if hit.signature.name == "error"]
+    plain = next(iter(plains), None)
     # Plain errors lead in to every failure. Only one that came well before is a failure itself.
     is_weak = root is not None and root.signature.role != "cause"
-    if plain and root and is_weak and UNDATED < plain.time < root.time - _LEAD_IN_SECONDS:
+    if plain and root and is_weak and UNDATED < plain.time < root.time - LEAD_IN_SECONDS:
         return plain
+    # A script that has raised tears down in any order, and often trips over its context.
+    if root and root.signature.cause == "no-context":
+        root = next((hit for hit in plains if _raised_before(hit, root)), root)
     if root and root.signature.name == "error-code":
         root = next((h for h in hits if h.signature.role == "error" and _is_named(h)), root)
     if root or plain:
@@ -135,6 +140,12 @@ def _root(hits: list[Hit], process: ProcessLog) -> Hit | None:
     hints = [hit for hit in hits if hit.signature.role == "hint"]
     hints = [hit for hit in hints if hit.signature.cause == "other" or not process.exited]
     return min(hints, key=lambda hit: hit.signature.name == "banner", default=None)
+
+
+def _raised_before(hit: Hit, other: Hit) -> bool:
+    line, later = hit.evidence[0], other.evidence[0]
+    is_before = line.file == later.file and line.line < later.line
+    return is_before and bool(console.EXCEPTION.search(line.text))
 
 
 def _is_named(hit: Hit) -> bool:

@@ -94,10 +94,9 @@ class DumpReader:
             # Without the timeout's own line, start from a stream that nobody waits for.
             starts = dump.timeouts or sorted(waiting, key=awaited.__contains__)
             listed = [name for name in starts if name in queues.pending]
-            for start in [name for name in listed if queues.head(name).origin.label != _UNLISTED][
-                :1
-            ]:
-                yield _explain(dump, queues, start)
+            listed = [name for name in listed if queues.head(name).origin.label != _UNLISTED]
+            if listed:
+                yield _explain(dump, queues, listed[0])
 
     def _dump_for(self, pid: int | None, stream: int, time: float) -> _Dump:
         if pid is None and self._dumps:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from acl_guard.doctor.blocked import at
@@ -30,23 +30,25 @@ _WIND_DOWN_SECONDS = 60
 _SHOWN_HOLDERS = 3
 
 
-def explain(snapshot: Snapshot, others: Sequence[Snapshot], *, has_stopped: bool) -> Finding | None:
-    """The failure that the process did not get past, if there is one."""
+def last_active(snapshot: Snapshot) -> float:
+    """When the process last began an ACL call."""
+    return max((call.started for call in snapshot.calls), default=snapshot.process.started)
+
+
+def explain(snapshot: Snapshot, others: Sequence[Snapshot]) -> Finding | None:
+    """The failure that a stopped process did not get past, if there is one."""
     last = max(snapshot.calls, key=lambda call: call.started, default=None)
-    time = last.started if last else snapshot.process.started
-    for shortage in snapshot.shortages if has_stopped else ():
+    time = last_active(snapshot)
+    for shortage in snapshot.shortages:
         # A program may do without. After a failed start, though, every later call fails too.
         is_final = time - shortage.time <= _WIND_DOWN_SECONDS
         if not shortage.recovered and (is_final or shortage.request.site.function in _STARTS):
             return _with_restart(_shortage(shortage), snapshot, others)
-    for misuse in snapshot.findings:
-        if misuse.code in _MISUSES:
-            cause, advice = _MISUSES[misuse.code]
-            evidence = tuple(at(stack, f"{role} here") for role, stack in misuse.sites.items())
-            return Finding(cause, "likely", misuse.message, evidence, advice, time=time)
+    if finding := misuse(snapshot, _MISUSES):
+        return finding
     if snapshot.process.state != "killed":
         return None
-    evidence = ()
+    evidence: tuple[Evidence, ...] = ()
     if last:
         doing = "it ended inside" if last.in_flight else "its last call was"
         evidence = (at(last.stack, f"{doing} {last.function}"),)
@@ -59,6 +61,17 @@ def explain(snapshot: Snapshot, others: Sequence[Snapshot], *, has_stopped: bool
         " out-of-memory killer.",
         time=time,
     )
+
+
+def misuse(snapshot: Snapshot, codes: Container[str]) -> Finding | None:
+    """The first misuse with one of these codes."""
+    for found in snapshot.findings:
+        if found.code in codes:
+            cause, advice = _MISUSES[found.code]
+            evidence = tuple(at(stack, f"{role} here") for role, stack in found.sites.items())
+            time = last_active(snapshot)
+            return Finding(cause, "likely", found.message, evidence, advice, time=time)
+    return None
 
 
 def _shortage(shortage: Shortage) -> Finding:
@@ -92,7 +105,7 @@ def _with_restart(finding: Finding, snapshot: Snapshot, others: Sequence[Snapsho
     for other in others:
         if other.process.state != "killed" or other.process.host != process.host or not len(other):
             continue
-        ended = max((call.started for call in other.calls), default=other.process.started)
+        ended = last_active(other)
         shared = not devices or any(device.physical in devices for device in other.devices)
         if shared and ended < process.started and time - ended <= RECLAIM_SECONDS:
             fact = (

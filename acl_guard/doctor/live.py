@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from acl_guard.doctor import blocked, failures
+from acl_guard.doctor.failures import last_active
 from acl_guard.doctor.model import Diagnosis, Evidence, Finding, Subject
 from acl_guard.doctor.ordering import Ordering
 from acl_guard.ledger.model import Call, Process
@@ -15,7 +16,6 @@ from acl_guard.units import format_duration
 STALLED_AFTER = 1.0
 """The default for how many seconds without progress make a stall."""
 
-_POLLS = ("Query", "WithTimeout")
 _MISUSES_THAT_HANG = ("wait-without-record", "early-event-reuse")
 _LAUNCH_SECONDS = 300
 _SHOWN_THREADS = 4
@@ -34,9 +34,10 @@ def diagnose(snapshots: Iterable[Snapshot], stalled_after: float = STALLED_AFTER
     stopped = []
     for snapshot in job:
         finding = stall(snapshot, stalled_after)
-        if finding is None or finding.cause == "other":
-            has_stopped = finding is not None or snapshot.process.state != "live"
-            finding = failures.explain(snapshot, every, has_stopped=has_stopped) or finding
+        if finding and finding.cause == "blocked-in-runtime":
+            finding = failures.misuse(snapshot, ["call-after-fork"]) or finding
+        elif finding.cause == "other" if finding else snapshot.process.state != "live":
+            finding = failures.explain(snapshot, every) or finding
         subject = _subject(snapshot, with_host=len(hosts) > 1)
         stopped.append((snapshot, finding and replace(finding, process=subject), subject))
     findings = sorted((f for _, f, _ in stopped if f), key=lambda finding: finding.time or 0)
@@ -61,7 +62,7 @@ def _latest_run(snapshots: Sequence[Snapshot]) -> list[Snapshot]:
 
     def ended(snapshot: Snapshot) -> float:
         is_live = snapshot.process.state == "live"
-        return max(snapshot.time if is_live else _last_active(snapshot), snapshot.process.started)
+        return max(snapshot.time if is_live else last_active(snapshot), snapshot.process.started)
 
     processes = sorted((snapshot.process for snapshot in snapshots), key=lambda p: p.started)
     newest = processes[-1]
@@ -79,10 +80,6 @@ def _calls(snapshot: Snapshot) -> list[Call]:
     return sorted(snapshot.calls, key=lambda call: call.started)
 
 
-def _last_active(snapshot: Snapshot) -> float:
-    return max((call.started for call in _calls(snapshot)), default=snapshot.process.started)
-
-
 def stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
     """What one process is stuck on, if it has stopped."""
     calls = _calls(snapshot)
@@ -92,11 +89,7 @@ def stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
     if stuck:
         return _stuck_for_good(snapshot, stuck) or _blocked(snapshot, stuck)
     # A loop that polls never stops calling, so only what it polls can give it away.
-    polls = [
-        call
-        for call in calls
-        if snapshot.time - call.started < stalled_after and any(w in call.function for w in _POLLS)
-    ]
+    polls = [call for call in calls if _may_poll(call, snapshot.time - call.started, stalled_after)]
     if polls and (finding := _stuck_for_good(snapshot, polls)) and finding.certainty == "known":
         return replace(finding, certainty="likely")
     if snapshot.process.state == "live" and snapshot.time - calls[-1].started >= stalled_after:
@@ -113,15 +106,20 @@ def stall(snapshot: Snapshot, stalled_after: float) -> Finding | None:
     return None
 
 
+def _may_poll(call: Call, age: float, stalled_after: float) -> bool:
+    if "Query" in call.function or "WithTimeout" in call.function:
+        return age < stalled_after
+    # `await stream.done()` shows as a synchronise that keeps returning with the work undone.
+    return "Synchronize" in call.function and not call.in_flight and age < STALLED_AFTER
+
+
 def _stuck_for_good(snapshot: Snapshot, stuck: Sequence[Call]) -> Finding | None:
     ordering = Ordering(snapshot)
     threads = [_describe(call, snapshot) for call in stuck[:_SHOWN_THREADS]]
     for call in stuck:
         if finding := blocked.stuck_for_good(call, ordering):
             evidence = dict.fromkeys([_describe(call, snapshot), *finding.evidence, *threads])
-            if (
-                not snapshot.coverage.complete
-            ):  # The record may be among the calls that were missed.
+            if not snapshot.coverage.complete:  # The record may be among the missed calls.
                 finding = replace(finding, certainty="likely")
             return replace(finding, evidence=tuple(evidence), time=call.started)
     return None
@@ -161,14 +159,20 @@ def _across_ranks(
     # Where others still wait, a rank that was killed in a call is no fellow victim.
     waiters = {s: f for s, f in waiters.items() if ranks[s].process.state == "live"} or waiters
     stopped = {finding.process for finding in findings}
+    # A rank's helpers, such as its data loaders, inherit its number and may well be idle or gone.
+    busy = (
+        s for s in ranks if s not in stopped and ranks[s].process.state == "live" and ranks[s].calls
+    )
+    accounted_for = {subject.rank for subject in (*waiters, *busy)}
     absent = [
         subject
         for subject, snapshot in ranks.items()
-        if subject not in waiters and (subject in stopped or snapshot.process.state == "exited")
+        if subject.rank not in accounted_for
+        and (subject in stopped or snapshot.process.state == "exited")
     ]
     if not waiters or len(absent) + len(waiters) < 2:
         return None
-    culprit = min(absent or waiters, key=lambda subject: _last_active(ranks[subject]))
+    culprit = min(absent or waiters, key=lambda subject: last_active(ranks[subject]))
     snapshot = ranks[culprit]
     evidence = [_describe(call, snapshot) for call in _calls(snapshot)[-1:]]
     evidence = [line._replace(text=f"rank {culprit.rank}: {line.text}") for line in evidence]
@@ -194,7 +198,7 @@ def _across_ranks(
         tuple(evidence),
         advice.replace("PID", str(culprit.pid)),
         culprit,
-        time=_last_active(snapshot),
+        time=last_active(snapshot),
     )
 
 

@@ -10,18 +10,19 @@ from datetime import datetime
 from acl_guard.doctor import peers, runs
 from acl_guard.doctor.cascades import COLLECTIVE_SECONDS, Cascade, split
 from acl_guard.doctor.model import Diagnosis, Finding, Subject
-from acl_guard.doctor.processes import ProcessLog
+from acl_guard.doctor.processes import UNDATED, ProcessLog
 from acl_guard.doctor.reader import LogReader
+from acl_guard.units import format_duration
 
 _TIE_SECONDS = 2
 _SURVIVAL_SECONDS = 300
 _FURTHER_FINDINGS = 8
 _NOTED_RUNS = 3
-_CLEAN = Finding("none", "known", "No failure is recorded in these logs.")
+_CLEAN = Finding("none", "known", "No failure is recorded in the latest run of these logs.")
 _UNREADABLE = Finding(
     "none",
     "unknown",
-    "Nothing here looks like a CANN log, a trace or an error.",
+    "Nothing here shows a failure, and no line is from a CANN log.",
     advice="Give the doctor the job's console output, its log folder (~/ascend/log, or"
     " $ASCEND_PROCESS_LOG_PATH), or the pid of a process under `acl-guard run`.",
 )
@@ -31,7 +32,13 @@ def diagnose(logs: LogReader) -> Diagnosis:
     """The first cause in the latest run."""
     processes = logs.processes
     runs.name_hosts(processes)
-    cascades = {process: split(process, logs.signatures) for process in processes}
+    crashed = {p.pid for p in processes if any(h.signature.name == "crash" for h in p.hits)}
+    cascades = {
+        process: split(
+            process, logs.signatures, has_core=not crashed.isdisjoint((process.pid, None))
+        )
+        for process in processes
+    }
     run = runs.latest_run(cascades)
     notes = (*_earlier_runs(cascades, set(run)), *_remarks(run))
     failures = _in_order([cascade for process in run for cascade in cascades[process]])
@@ -44,6 +51,7 @@ def diagnose(logs: LogReader) -> Diagnosis:
     fatal = [cascade for cascade in failures if cascade not in survived] or failures[::-1]
     first = _first_cause(fatal)
     finding = runs.with_restart(first.finding(), first, cascades)
+    finding = _with_doubt(finding, first)
     if first.cause == "peer-rank-stuck":
         waiters = dict.fromkeys(c.process for c in fatal if c.role != "hint")
         finding = peers.with_culprit(finding, list(waiters), run)
@@ -82,6 +90,19 @@ def _survived(cascade: Cascade, own: Sequence[Cascade]) -> bool:
     went_on = process.last if process.exited else own[-1].time
     limit = _SURVIVAL_SECONDS if cascade.role != "cause" else max(COLLECTIVE_SECONDS, own[-1].reach)
     return bool(cascade.time and went_on and went_on - cascade.time > limit)
+
+
+def _with_doubt(finding: Finding, cascade: Cascade) -> Finding:
+    """Say so if the process outlived its errors by more than any timeout that they could cause."""
+    ran_on = cascade.process.last - cascade.hits[-1].time
+    if not cascade.time or cascade.hits[-1].time <= UNDATED or ran_on <= 2 * COLLECTIVE_SECONDS:
+        return finding
+    return replace(
+        finding,
+        certainty="likely" if finding.certainty == "known" else finding.certainty,
+        summary=f"{finding.summary} The process went on logging for {format_duration(ran_on)},"
+        " so it may have got over this.",
+    )
 
 
 def _first_cause(failures: Sequence[Cascade]) -> Cascade:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,13 +13,15 @@ from acl_guard.doctor.signatures import Signature
 CASCADE_SECONDS = 60
 """Errors further apart than this are not taken for one cascade."""
 
+LEAD_IN_SECONDS = 5
+"""How long before a failure the plain errors that belong to it may begin."""
+
 UNDATED = 1e6
 """Times below this only order hits that have no time of their own."""
 
 _KEPT_OF_A_BURST = 2
 _KEPT_OF_A_SIGNATURE = 16
 _KEPT_FACTS = 256
-_LEAD_IN_SECONDS = 5
 
 
 class Hit(NamedTuple):
@@ -54,6 +56,8 @@ class ProcessLog:
     _hits: dict[str, list[Hit]] = field(default_factory=dict)
     _latest: dict[str, float] = field(default_factory=dict)
     _horizon: float = 0
+    _recovered: dict[str, float] = field(default_factory=dict)
+    """When each signature was last put right. Its errors may be in a file that is read later."""
 
     @property
     def hits(self) -> list[Hit]:
@@ -80,7 +84,7 @@ class ProcessLog:
 
     def wants(self, name: str, time: float) -> bool:
         """Whether a hit now would be among the first of a burst, which are all that is kept."""
-        if UNDATED < time < self._horizon:
+        if UNDATED < time < max(self._horizon, self._recovered.get(name, 0)):
             return False
         latest = self._latest.get(name, -math.inf)
         self._latest[name] = time
@@ -103,9 +107,11 @@ class ProcessLog:
         if key in self.facts or len(self.facts) < _KEPT_FACTS:
             self.facts[key] = evidence
 
-    def recover(self, names: Iterable[str], time: float) -> None:
+    def recover(self, names: Sequence[str], time: float) -> None:
         """Forget these signatures so far, and the unexplained errors that came with them."""
-        horizons = dict.fromkeys(("error", "error-code"), time - _LEAD_IN_SECONDS)
+        if time < math.inf:
+            self._recovered |= dict.fromkeys(names, time)
+        horizons = dict.fromkeys(("error", "error-code"), time - LEAD_IN_SECONDS)
         for name, since in (horizons | dict.fromkeys(names, -math.inf)).items():
             hits = self._hits.get(name, [])
             hits[:] = [hit for hit in hits if not since <= hit.time <= time]
@@ -115,7 +121,7 @@ class ProcessLog:
         """Leave out all before `time`: the pid was reused, or the job resumed in place."""
         self._horizon = max(self._horizon, time)
         self._latest.clear()
-        if self.last <= time + _LEAD_IN_SECONDS:
+        if self.last <= time + LEAD_IN_SECONDS:
             self.facts.clear()
         for hits in self._hits.values():
             hits[:] = [hit for hit in hits if not UNDATED < hit.time < time]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import PurePath
 
-from acl_guard.doctor import facts
+from acl_guard.doctor import console, facts
 from acl_guard.doctor.dumps import DumpReader
 from acl_guard.doctor.model import Evidence
 from acl_guard.doctor.processes import CASCADE_SECONDS, UNDATED, Hit, ProcessLog
@@ -19,32 +19,14 @@ from acl_guard.doctor.scan import Scanner
 from acl_guard.doctor.signatures import Signature, Signatures
 from acl_guard.doctor.traces import BacktraceReader, CompileReader
 
-_TIME = r"(\d{4}-\d\d-\d\d[- ]\d\d:\d\d):(\d\d(?:\.\d{3})?)(?:\.?(\d{3}))?"
-_HEADER = re.compile(rf"\[([A-Z]+|\d+)\] ?\w+\((-?\d{{1,10}}),(.{{0,64}}?)\): ?{_TIME}")
+_HEADER = re.compile(rf"\[([A-Z]+|\d+)\] ?\w+\((-?\d{{1,10}}),(.{{0,64}}?)\): ?{console.TIME}")
 _ERROR_LEVELS = {"ERROR", "CRITICAL", "FATAL", "3"}
 _DEVICE_PROGRAMS = ("aicpu", "hccp", "tsdaemon", "queue_sched")
-_BLOCK_TIME = re.compile(rf"(?:\[PID: ?\d+\]|\bE[0-9A-Z]\d{{4}}:|\[ERROR\]) {_TIME}")
-_BLOCK_PID = re.compile(r"[\[(]PID: ?(\d{1,10})(?:\]|, Device:(-?\d{1,9}), RankID:(-?\d{1,9})\))")
-_LAUNCHER = re.compile(r"\bpid=(\d{1,10})(?:, ip=[\d.]+)?\)|\[(?:rank|default)(\d{1,9})\]:")
 _DEVICE = re.compile(r"\b(?:device_?id|dev_?id)[=(:\[](\d{1,2})\b", re.IGNORECASE)
-_QUIET = re.compile(r"\b(?:INFO|WARN|WARNING|DEBUG|EVENT)\b|[a-z]Warning: ")
-_EXCEPTION = re.compile(r"(?:Error|Exception): |error code is")
-_LOUD = re.compile(
-    r"\[(?:ERROR|error|CRITICAL|FATAL)\]|\[FUNC:|\bE[0-9A-Z]\d{4}(?:\)?:|\[PID|  \S)"
-    r"|error code is|Segmentation fault|\(core dumped\)"
-)
-# Source code in a traceback, and a launcher's word that a worker died.
-_NO_ERROR = re.compile(
-    r'File "[^"]*", line \d|\b(?:raise|except) [\w.]+(?:\(|:| as )'
-    r"|ChildFailedError|SignalException|main process disappeared"
-)
-_ERROR_TERMS = {
-    "[error]", "[critical]", "[fatal]", "[func:", "[pid:", "error: ", "exception: ",
-    "segmentation fault", "(core dumped)", "ez1001", "ee1001",
-}  # fmt: skip
 _SCHEDULER_PID = re.compile(r"\b(?:sq_)?pid=(\d{1,10})(?:,|\s*$)")
 _NAMED_LOG = re.compile(r"(plog|device)-(\d+)_\d+")
 _NAMED_TRACE = re.compile(r"[a-z]+(?:_\d+)?_event_(\d+)_\d+")
+_TRACE_TIME = re.compile(r"(?:trace_\d+|_event)_\d+_(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)\d*/")
 _NAMED_DEVICE = re.compile(r"device-(\d{1,2})|(?:schedule_tracer_)?ts_(\d{1,2})[._].*")
 _LAYOUT = re.compile(
     r"plog|debug|run|security|device-[\w-]+|host-\d+|a?trace(?:_\d+){0,3}|\w+_event_\d+_\d+"
@@ -52,8 +34,7 @@ _LAYOUT = re.compile(
 )
 _MOST_DEVICES = 64
 _LONGEST_QUOTE = 600
-_LONGEST_PREFIX = 160
-_EXCEPTION_REACH = 20
+_BLOCK_LINES = 20
 _AFTER_THE_BLOCK = 1.5
 
 
@@ -68,7 +49,7 @@ class LogReader:
         self.by_pid: dict[tuple[str, int], ProcessLog] = {}
         self.unidentified: list[ProcessLog] = []
         traces = DumpReader.TERMS | CompileReader.TERMS | BacktraceReader.TERMS
-        alone = dict.fromkeys([*facts.READERS, *traces, *_ERROR_TERMS], ())
+        alone = dict.fromkeys([*facts.READERS, *traces, *console.TERMS], ())
         self._scanner = Scanner({**alone, **signatures.anchors()})
 
     @property
@@ -94,6 +75,8 @@ class _Voice:
     """A launcher's pid may be that of the worker's parent, so only CANN's own counts."""
     time: float = 0
     in_error: bool = True
+    block_ends: int = 1
+    """The last line that may belong to its latest error. A lone pasted line is one too."""
     exceptions: list[tuple[Signature, Evidence, float]] = field(default_factory=list)
     """Python's line comes before the block that says whose error it is, and when."""
 
@@ -103,10 +86,10 @@ class _File:
         self._logs = logs
         self._name = name
         self._host, self._pid, self._device = _place(PurePath(name).parts)
-        self._voices: dict[tuple[str, str], _Voice] = {}
+        self._voices: dict[console.Prefix, _Voice] = {}
         self._traces = (DumpReader(), CompileReader(), BacktraceReader())
         self._structured = frozenset(facts.READERS).union(*(t.TERMS for t in self._traces))
-        self._own = self._voice(("", ""))
+        self._own = self._voice(console.Prefix())
         self._time = 0.0
         if self._pid is not None:
             self._switch(self._own, self._pid)
@@ -115,23 +98,29 @@ class _File:
         if header := _HEADER.search(text):
             voice = self._by_header(header, number)
             is_error = is_loud = voice.in_error
+            is_exception = False
             if not terms:
                 _note_device(voice.process, text)
         elif terms:
-            voice = self._by_prefix(text, number)
-            is_error, is_loud = _judge_plain(text)
+            shape = console.shape_of(text)
+            voice = self._by_prefix(text, shape, number)
+            is_loud, is_exception = shape.tone == "loud", shape.is_exception
+            is_error = (
+                number <= voice.block_ends if shape.tone == "neutral" else shape.tone != "calm"
+            )
             # In a plog, a line with no header continues the record before it.
             is_error &= voice.in_error or self._pid is None
         else:
             return
         matches = self._logs.signatures.matching(terms, is_error)
-        if is_error and is_loud and not matches:
-            matches = (self._logs.signatures["error"],)
+        if is_error and is_loud:
+            voice.block_ends = number + _BLOCK_LINES
+            matches = matches or (self._logs.signatures["error"],)
         for signature in matches:
             self._logs.recognised = True
             if signature.role == "recovery":
                 voice.process.recover(signature.overrides, voice.time or math.inf)
-            elif header is None and _EXCEPTION.search(text):
+            elif is_exception:
                 voice.exceptions.append((signature, self._quote(number, text), self._time))
             elif voice.process.wants(signature.name, voice.time):
                 self._add(voice.process, signature, self._quote(number, text), voice.time)
@@ -146,6 +135,10 @@ class _File:
             process = self._own.process if pid is None else self._process(pid)
             evidence = tuple(self._quote(line.line, line.text) for line in lines)
             process.add(Hit(time, next(self._logs.sequence), signature, evidence))
+            # Many traces have no time but their folders', and those of old runs are never cleared.
+            for stamp in _TRACE_TIME.findall(self._name) if evidence else ():
+                if minute := _minute("{}-{}-{} {}:{}".format(*stamp)):
+                    process.seen_at(minute + int(stamp[5]))
 
     def _read_structure(self, voice: _Voice, number: int, text: str, terms: frozenset[str]) -> None:
         line = Evidence(text.strip(), self._name, number)
@@ -160,7 +153,8 @@ class _File:
     def _by_header(self, header: re.Match[str], number: int) -> _Voice:
         level, pid, program, minute, second, micro = header.groups()
         self._logs.recognised = True
-        voice = self._voice_of(header.string[: header.start()], number)
+        before = header.string[: header.start()]
+        voice = self._voice_of(before, console.shape_of(before) if before else None, number)
         if pid == "-1" or program.startswith(_DEVICE_PROGRAMS):
             # That pid is one on the device. The scheduler's lines may give the host's.
             named = _SCHEDULER_PID.search(header.string, header.end()) if pid == "-1" else None
@@ -171,15 +165,17 @@ class _File:
         voice.in_error = level in _ERROR_LEVELS
         return voice
 
-    def _by_prefix(self, text: str, number: int) -> _Voice:
-        voice = self._voice_of(text, number)
-        if named := _BLOCK_PID.search(text):
+    def _by_prefix(self, text: str, shape: console.Shape, number: int) -> _Voice:
+        voice = self._voice_of(text, shape, number)
+        named = shape.pid_at is not None and console.BLOCK_PID.match(text, shape.pid_at)
+        if named:
             self._switch(voice, int(named[1]))
             if named[2] and int(named[2]) >= 0:
                 voice.process.device = int(named[2])
             if named[3] and int(named[3]) >= 0:
                 voice.process.rank = int(named[3])
-        if dated := _BLOCK_TIME.search(text):
+        dated = shape.time_at is not None and console.BLOCK_TIME.match(text, shape.time_at)
+        if dated:
             # A block bears the time of its oldest entry, which may have lain there for days.
             if (time := _seconds(*dated.groups())) > voice.time - CASCADE_SECONDS:
                 self._date(voice, time)
@@ -188,17 +184,21 @@ class _File:
             self._flush(voice, voice.time)
         return voice
 
-    def _voice_of(self, text: str, number: int) -> _Voice:
-        # Launchers nest, and the innermost is the worker's.
-        prefixes = _LAUNCHER.findall(text, 0, _LONGEST_PREFIX) if self._pid is None else []
-        voice = self._voice(prefixes[-1]) if prefixes else self._own
-        if voice.exceptions and number - voice.exceptions[0][1].line > _EXCEPTION_REACH:
+    def _voice_of(self, text: str, shape: console.Shape | None, number: int) -> _Voice:
+        voice = self._own
+        if shape and shape.prefix_at is not None and self._pid is None:
+            prefix = console.prefix_of(text, shape)
+            # `grep -n` before an indented line looks like srun's label, but never comes first.
+            is_grep = prefix.task.endswith(": ") and text.startswith(f"{prefix.task} ")
+            if not is_grep or prefix in self._voices:
+                voice = self._voice(prefix)
+        if voice.exceptions and number - voice.exceptions[0][1].line > _BLOCK_LINES:
             self._flush(voice)
         return voice
 
-    def _voice(self, prefix: tuple[str, str]) -> _Voice:
+    def _voice(self, prefix: console.Prefix) -> _Voice:
         if prefix not in self._voices:
-            pid, rank = (int(number) if number else None for number in prefix)
+            pid, rank = (int(number) if number else None for number in prefix[:2])
             process = ProcessLog(self._host, pid, rank, device=self._device)
             self._logs.unidentified.append(process)
             self._voices[prefix] = _Voice(process, identified=False)
@@ -242,17 +242,6 @@ class _File:
         text = text.strip().lstrip("\ufeff\ufffd")
         cut = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
         return Evidence(cut, self._name, number)
-
-
-def _judge_plain(text: str) -> tuple[bool, bool]:
-    """Whether a line with no header may tell of an error, and whether it surely does."""
-    if _NO_ERROR.search(text):
-        return False, False
-    if _LOUD.search(text):
-        return True, True
-    # Warnings quote exceptions too, and some launchers log all of a worker's output as INFO.
-    is_exception, is_quiet = bool(_EXCEPTION.search(text)), bool(_QUIET.search(text))
-    return is_exception or not is_quiet, is_exception and not is_quiet
 
 
 def _note_device(process: ProcessLog, text: str) -> None:

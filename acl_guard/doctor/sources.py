@@ -66,6 +66,8 @@ def _sort_out(names: Sequence[str]) -> _Sources:
     for name in dict.fromkeys(names):
         path = Path(name)
         if name == "-":
+            if sys.stdin is None:
+                raise InputError("Standard input is closed. Pipe a log in, or name a file.")
             sources.stdin = True
         elif name.isascii() and name.isdecimal() and len(name) < 10 and not path.exists():
             sources.pids.append(int(name))
@@ -92,7 +94,8 @@ def _add_file(sources: _Sources, path: Path, *, named: bool) -> None:
         with path.open("rb") as file:
             start = file.read(len(_SQLITE))
     if path.suffix == ".aclrec" or (start == _SQLITE and (named or _is_recording(path))):
-        sources.recordings += [path] * (path not in sources.recordings)
+        if path not in sources.recordings:
+            sources.recordings.append(path)
     else:
         sources.logs[path] = named
 

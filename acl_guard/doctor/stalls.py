@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from acl_guard.doctor import live
 from acl_guard.doctor.output import render
 from acl_guard.ledger.snapshot import Snapshot
+
+_Stall = tuple[str, str | float]
+"""A process, and when it stopped or what it polls for."""
 
 
 class StallWatcher:
@@ -14,9 +17,9 @@ class StallWatcher:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._began: dict[Hashable, float] = {}
-        self._due: set[Hashable] = set()
-        self._told: Hashable = None
+        self._began: dict[_Stall, float] = {}
+        self._due: set[_Stall] = set()
+        self._told: object = None
 
     def look(self, snapshots: Sequence[Snapshot]) -> str:
         """The report on a stall that has none yet, if any. Give it the ended processes too."""

@@ -195,7 +195,7 @@ class BacktraceReader:
             advice = (
                 "Look in its console output and plog for an error just before, or open a core dump."
             )
-            crash = Signature("crash", summary, advice, role="hint", overrides=("getnext",))
+            crash = Signature("crash", summary, advice, role="hint")
             yield Conclusion(crash, (line,))
             return
         self._verdicts.update([self._main] if self._main else [])

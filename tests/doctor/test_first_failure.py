@@ -9,6 +9,7 @@ from doctor.vendor_lines import (
     error,
     info,
     started,
+    stream_block,
     torch_error,
 )
 
@@ -41,10 +42,13 @@ def test_a_script_error_on_one_rank_explains_the_timeouts_of_another(diagnose):
     assert "KeyError" in report["evidence"][0]["text"]
 
 
-def test_interleaved_workers_keep_their_own_lines(diagnose):
+@pytest.mark.parametrize(
+    "prefix", ["(Server pid=2) (Worker pid={}) ", "{}: ", "[1,{}]<stderr>:", "[pod/job-{}/main] "]
+)
+def test_interleaved_workers_keep_their_own_lines(diagnose, prefix):
     late, early = torch_error(507048, 1900, pid=8, rank=0), torch_error(207007, 0, pid=9, rank=1)
     lines = [
-        f"(Server pid=2) (Worker pid={pid}) {line}"
+        prefix.format(pid) + line
         for pair in zip(late, early, strict=True)
         for pid, line in zip((8, 9), pair, strict=True)
     ]
@@ -66,6 +70,36 @@ def test_an_out_of_memory_that_pytorch_retried_is_left_out(diagnose):
     assert diagnose(recovered)["cause"] == "none"
     assert diagnose([*recovered, error(KERNEL, 5)])["cause"] == "kernel-fault"
     assert diagnose([*recovered, error(NO_MEMORY, 0.2)])["evidence"][0]["line"] == 4
+
+
+def test_a_retry_excuses_errors_in_a_file_that_is_read_later(diagnose):
+    files = {
+        "run/plog/plog-41_1.log": [info(RETRY, 1)],
+        "debug/plog/plog-41_1.log": [error(NO_MEMORY)],
+    }
+    assert diagnose(files)["cause"] == "none"
+
+
+def test_an_error_that_the_process_long_outlived_is_only_likely(diagnose):
+    report = diagnose([error(NO_MEMORY), info("step", DAY)])
+    assert (report["certainty"], "got over" in report["summary"]) == ("likely", True)
+
+
+def test_a_crash_explains_a_closed_channel_better_than_starvation(diagnose):
+    files = {"plog-41_1.log": [error("HDC send err ret(25)"), error("IteratorGetNext failed")]}
+    assert diagnose(files)["cause"] == "input-starvation"
+    assert diagnose(files | {"stackcore_tracer_11.txt": ["crash reason:11"]})["cause"] == "other"
+
+
+@pytest.mark.parametrize(
+    ("began", "written", "cause"),
+    [("0101090000", "0101100000", "none"), ("0506090000", "0506150000", "event-wait-hang")],
+)
+def test_a_trace_belongs_to_the_run_that_its_folders_date(diagnose, began, written, cause):
+    folder = f"atrace/trace_7_7_2026{began}000000/schedule_event_7_2026{written}000000"
+    dump = stream_block(3, 0, 1, {0: "wait 1"}, pid=7)
+    files = {"log/run/plog/plog-41_1.log": started(), f"{folder}/schedule_tracer_ts_1.txt": dump}
+    assert diagnose(files)["cause"] == cause
 
 
 def test_the_same_words_about_a_collective_excuse_nothing_else(diagnose):

@@ -104,12 +104,12 @@ def test_a_hang_is_explained_from_its_pid_its_recording_and_by_run(
     start, doctor, tmp_path, example
 ):
     cause, lines = HANGS[example]
-    run = start(EXAMPLES / example, "--stall", 1, "--record", tmp_path / "record")
+    run = start(EXAMPLES / example, "--stall", 0.4, "--record", tmp_path / "record")
     (pid,) = pids_that_reached("Synchronize")
     live = doctor(pid)
     host.read_pid(pid).dump(tmp_path / "dump")
     until(lambda: "Cause:" in (tmp_path / "stderr").read_text())
-    time.sleep(0.6)  # Long enough for `run` to look twice more.
+    time.sleep(0.25)  # Long enough for `run` to look twice more.
     os.kill(pid, signal.SIGKILL)
     run.wait()
 
@@ -117,6 +117,19 @@ def test_a_hang_is_explained_from_its_pid_its_recording_and_by_run(
         assert (report["cause"], report["process"]["pid"], report["exit"]) == (cause, pid, 1)
         assert all(part in line for part, line in zip(lines, quoted_source(report), strict=True))
     assert (tmp_path / "stderr").read_text().count(f"Cause: {cause}") == 1
+
+
+def test_an_await_on_a_stranded_stream_is_explained_by_run(start, tmp_path):
+    start(
+        f"""{SET_UP}
+import acl_guard, asyncio
+acl.rt.stream_wait_event(stream, event)
+asyncio.run(acl_guard.Stream.from_handle(stream).done())
+""",
+        "--stall",
+        0.2,
+    )
+    until(lambda: "Cause: event-wait-hang" in (tmp_path / "stderr").read_text())
 
 
 def test_a_hang_that_holds_the_gil_is_explained(start, doctor):

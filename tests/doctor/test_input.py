@@ -51,6 +51,8 @@ SAVED_AS = {
     "kubectl": each("2026-05-06T10:00:00.123456789Z stdout F {}"),
     "logged as info": each("INFO launcher: {}"),
     "grep": each("run/plog/plog-1_2.log:17:{}"),
+    "grep -n": lambda lines: "".join(f"{n}:{s}\n" for n, s in enumerate(lines)).encode(),
+    "srun": each(" 3: {}"),
     "crlf": each("{}", "\r\n"),
     "cr": each("{}", "\r"),
     "progress bar": each("10%|#   |\r20%|##  |\r{}"),
@@ -72,7 +74,7 @@ def test_how_a_log_was_saved_changes_nothing(diagnose, cause, form):
 
 
 def test_a_large_log_is_read_in_flat_memory_with_true_line_numbers(diagnose):
-    data = each("{}")([info("step " * 20), error("retrying " * 10)] * 40_000 + [error(KERNEL)])
+    data = each("{}")([info("step " * 80), error("retrying " * 10)] * 20_000 + [error(KERNEL)])
     diagnose([error(KERNEL)])
     tracemalloc.start()
     try:
@@ -80,7 +82,7 @@ def test_a_large_log_is_read_in_flat_memory_with_true_line_numbers(diagnose):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert report["evidence"][0]["line"] == 80_001
+    assert report["evidence"][0]["line"] == 40_001
     assert peak < len(data) / 4
 
 

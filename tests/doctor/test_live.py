@@ -121,8 +121,9 @@ def test_only_what_the_call_waits_for_is_blamed(waiting, ops, cause):
 
 
 @pytest.mark.parametrize(("ops", "cause"), [("wait a x", HANG), ("record b x; wait a x", "none")])
-def test_a_loop_that_polls_a_stranded_stream_is_not_progress(ops, cause):
-    polling = call("aclrtStreamQuery", ago=0, in_flight=False, stream=0xA)
+@pytest.mark.parametrize("function", ["aclrtStreamQuery", SYNC])
+def test_a_loop_that_polls_a_stranded_stream_is_not_progress(ops, cause, function):
+    polling = call(function, ago=0, in_flight=False, stream=0xA)
     assert diagnose([snapshot(polling, ops=ops)]).cause == cause
 
 
@@ -154,6 +155,12 @@ def test_a_rank_that_was_killed_inside_a_call_is_the_culprit():
         [snapshot(call(), rank=0), snapshot(call(ago=29), rank=1, state="killed")]
     ).first
     assert (first.cause, first.process.rank) == ("peer-rank-stuck", 1)
+
+
+def test_a_ranks_own_helper_process_is_no_absent_peer():
+    helper = snapshot(call(ago=900, in_flight=False), rank=0, state="exited", started=5)
+    helper = replace(helper, process=replace(helper.process, pid=7))
+    assert diagnose([snapshot(call(), rank=0), helper]).cause == BLOCKED
 
 
 def test_a_rank_with_a_hang_of_its_own_leads():
@@ -233,6 +240,8 @@ def test_a_misuse_that_has_a_cause_of_its_own_is_reported():
     misuse = Finding("call-after-fork", "A child called ACL.", {"misused": line(3)})
     ended = snapshot(call(in_flight=False), state="exited", findings=(misuse,))
     assert diagnose([ended]).cause == "fork-after-init"
+    assert diagnose([snapshot(call(), findings=(misuse,))]).cause == "fork-after-init"
+    assert diagnose([snapshot(call(ago=0), findings=(misuse,))]).cause == "none"
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,18 @@ def test_the_code_alone_gives_the_cause(diagnose, form, code, cause):
         ),
         (["[INFO][pid:4][dog.c:1](tid:5) watchdog timeout, moduleId 48"], "compile-stall"),
         (["ValueError: the batch is empty"], "other"),
+        ([info("running"), "AssertionError"], "other"),
+        ([info("running"), "run.sh: line 3:  41 Killed      python train.py"], "other"),
+        ([info("running"), "E0506 10:00:00 failed (exitcode: -11) local_rank: 0"], "other"),
+        (["step 1", "MemoryError"], "host-out-of-memory"),
+        (["torch.OutOfMemoryError: CUDA out of memory"], "other"),
+        (["RuntimeError: create: ACL_ERROR_RT_NO_EVENT_RESOURCE"], "events-exhausted"),
+        ([error("rtEventCreate:ErrCode=207005")], "events-exhausted"),
+        ([error("rtNotifyCreate:ErrCode=207005")], "notifies-exhausted"),
+        (["Resource_Error(EE1023): Cannot get a Stream."], "streams-exhausted"),
+        (["EI0006: Socket timed out. Reason: 2. the ranktable is invalid"], "peer-rank-stuck"),
+        (["Reason: Too many streams are created"], "streams-exhausted"),
+        (["step 1", *torch_error(207008), "too many asynchronous copy tasks"], "copy-queue-full"),
     ],
 )
 def test_a_cascade_gives_one_finding(diagnose, lines, cause):
@@ -76,6 +88,7 @@ def test_a_cascade_gives_one_finding(diagnose, lines, cause):
         [*torch_error(107002), NULL_CONTEXT, entry("load failed, runtime result = 500001")],
         [*torch_error(100002), NULL_CONTEXT, entry("ctx is NULL![FUNC:GetDevErrMsg]")],
         [error("drvOpen: no such file"), error(NO_CONTEXT, 20)],
+        ["KeyError: 'label'", *torch_error(107002)],
     ],
 )
 def test_a_null_context_after_a_failed_start_is_not_the_cause(diagnose, lines):
@@ -89,6 +102,7 @@ def test_a_null_context_after_a_failed_start_is_not_the_cause(diagnose, lines):
         error("copy failed, ret = 2070081, retCode=0x70200199"),
         "E10001: [PID: 207007] bad value\n  Possible Cause: too many streams, or EL0004",
         "E30008: timed out.\n  Solution: 1. For the GetNext operator, check its preprocessing.",
+        "E40021: bad op.\n  Possible Cause: 1. Bad shape.\n    2. Too many streams, so it failed.",
     ],
 )
 def test_numbers_and_boilerplate_are_not_taken_for_codes(diagnose, line):
@@ -104,6 +118,16 @@ def test_numbers_and_boilerplate_are_not_taken_for_codes(diagnose, line):
         "WARNING 05-06 10:00:00 [ops.py:21] Failed to import with ModuleNotFoundError: no module",
         "WARNING 05-06 10:00:00 [graph.py:9] Too many streams may be used with this setting",
         '    raise RuntimeError("NPU out of memory")',
+        error("rtProcessReport:ErrCode=107012, desc=[thread subscribe]"),
+        info("crimer rank [10.0.0.1/1] status[OK]"),
+        "step 5 | tokens returned 207001",
+        "Test Error: 0.31",
+        "HBM Double Bit ECC error count: 0",
+        "config: GetNext timeout = 1800",
+        "  skip_on_oom ..... retry when NPU out of memory",
+        "Downloading model-el0004.bin",
+        "[rank0]:[W506 10:00:01.1 Group.cpp:9] Warning: too many streams can fail",
+        "INFO 05-06 Received request 1: prompt: 'explain RuntimeError: NPU out of memory'",
     ],
 )
 def test_healthy_lines_give_no_finding(diagnose, line):
