@@ -1,6 +1,7 @@
 """Real ledgers to read, and what must hold for any snapshot that a reader gives."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -70,6 +71,12 @@ def files_of_a_busy_process(scratch):
     with running(scratch, scratch / "ledgers") as process:
         process.communicate()
     return process.ledger.read_bytes(), process.ledger.with_suffix(".names").read_bytes()
+
+
+@functools.cache
+def places_in_use(data):
+    """Where damage is likely to matter: most of a file is zeroes."""
+    return [at for at in range(0, len(data), 4) if any(data[max(0, at - 4) : at + 8])]
 
 
 def save(folder, ledger, names, pid=1):

@@ -67,7 +67,7 @@ def read(path: Path, *, resolve_native: bool = True) -> Snapshot:
             mmap.mmap(descriptor, size, prot=mmap.PROT_READ) as mapping,
             ffi.from_buffer(mapping) as memory,
         ):
-            return read_snapshot(
+            snapshot = read_snapshot(
                 path.stem,
                 ffi.cast("ag_header *", memory),
                 (size - _HEADER_SIZE) // ffi.sizeof("ag_slot"),
@@ -75,6 +75,10 @@ def read(path: Path, *, resolve_native: bool = True) -> Snapshot:
                 functools.partial(_read_names, path),
                 alive=alive,
             )
+    peaks = (max(group.peak_count, group.peak_bytes) for group in snapshot.groups)
+    if max([snapshot.step, *peaks]) >= 1 << 63:  # No recording could hold it.
+        raise InputError(f"{path} is damaged: its totals are impossible. Delete it.")
+    return snapshot
 
 
 @functools.lru_cache(maxsize=128)

@@ -63,7 +63,7 @@ class Environment:
         return wheel
 
     def install(self, requirement):
-        self.pip("install", "--no-compile", f"acl-guard[test] @ {requirement}")
+        self.pip("install", "--no-compile", requirement)
 
 
 @pytest.fixture(scope="session")
@@ -94,9 +94,9 @@ def installed(request, source, sdist, tmp_path_factory):
     version, form = request.param
     environment = Environment(find_python(version), tmp_path_factory.mktemp(form))
     if form == "wheel":
-        environment.install(environment.build_wheel(sdist).as_uri())
+        environment.install(environment.build_wheel(sdist))
     else:
-        environment.install(sdist.as_uri() if form == "sdist" else f"git+{source.as_uri()}")
+        environment.install(sdist if form == "sdist" else f"git+{source.as_uri()}")
     yield environment
     shutil.rmtree(environment.folder)
 

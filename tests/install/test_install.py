@@ -38,6 +38,7 @@ def test_the_demo_and_the_command_work(installed, source):
 
 def test_what_depends_on_the_interpreter(installed, source):
     tests = [source / "tests/ledger/test_stacks.py", source / "tests/stress/test_exit.py"]
+    installed.install("acl-guard[test]")  # It is there already, so this adds only the extra.
     installed.run("python", "-m", "pytest", "-p", "no:cacheprovider", *tests)
 
 
@@ -61,7 +62,7 @@ def repaired(fresh, wheel):
     done = execute(*auditwheel, "repair", "--wheel-dir", fresh.folder, wheel, PATH=path)
     assert done.returncode == 0, done.stderr
     (result,) = fresh.folder.glob("*manylinux*.whl")
-    fresh.install(result.as_uri())
+    fresh.install(result)
     return result
 
 

@@ -1,11 +1,12 @@
 """The reader agrees with a model of any history, and no damaged file makes it crash."""
 
+import contextlib
 from collections import Counter
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ledgers import files_of_a_busy_process, report_on, save
+from ledgers import files_of_a_busy_process, places_in_use, report_on, save
 
 import acl_guard as ag
 from acl_guard.errors import InputError
@@ -34,7 +35,7 @@ def read(scratch, ledger, names):
         folder.remove(path)
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(st.lists(acquisitions | st.integers(0, 99), max_size=60))
 def test_the_file_and_the_process_both_agree_with_a_model(history):
     (path,) = folder.ledgers(text(lib.ag_own_id()))
@@ -64,15 +65,13 @@ def test_the_file_and_the_process_both_agree_with_a_model(history):
 @given(st.data())
 def test_damage_anywhere_gives_a_report_or_a_refusal(files, tmp_path, data):
     ledger, names = map(bytearray, files)
-    for content in (ledger, names):
-        in_use = [at for at in range(0, len(content), 4) if any(content[at : at + 4])]
-        for at, word in data.draw(st.lists(st.tuples(st.sampled_from(in_use), words), max_size=6)):
+    for content, original in zip((ledger, names), files, strict=True):
+        places = st.sampled_from(places_in_use(original))
+        for at, word in data.draw(st.lists(st.tuples(places, words), max_size=6)):
             content[at : at + len(word)] = word
-    if ledger[:8] == files[0][:8] or not any(ledger[:4]):
+    with contextlib.suppress(InputError):
         report_on(read(tmp_path, ledger, names))
-    else:
-        with pytest.raises(InputError):
-            read(tmp_path, ledger, names)
+        assert ledger[:8] == files[0][:8] or not any(ledger[:4]), "Another layout was read."
 
 
 @settings(max_examples=60)

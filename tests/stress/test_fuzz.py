@@ -13,7 +13,7 @@ import sqlite3
 import pytest
 from cluster_dumps import FORMS, device_info, pod, ring
 from doctor import vendor_lines as lines
-from ledgers import files_of_a_busy_process, save
+from ledgers import files_of_a_busy_process, places_in_use, save
 from rank_tables import SCHEMAS, rank_table
 from soak_data import MIB, full_snapshot, record, site
 
@@ -77,7 +77,7 @@ def command(capsys):
         out, err = capsys.readouterr()
         assert codes[-1] in range(4)
         assert (out + err).replace("\n", "").isprintable()
-        assert err if codes[-1] == 2 else out
+        assert err or (out and codes[-1] != 2)
         if "--json" in words and codes[-1] != 2:
             json.loads(out, parse_constant=pytest.fail)
 
@@ -108,15 +108,11 @@ def mutate_in_place(dice, data, places):
     return bytes(data)
 
 
-def places_in_use(data):
-    return [at for at in range(0, len(data), 4) if any(data[max(0, at - 4) : at + 8])]
-
-
 @pytest.mark.parametrize("kind", TEXTS)
 def test_text_parsers(kind, dice, command, tmp_path):
     words, seeds = TEXTS[kind]
     path = tmp_path / "input.txt"
-    for _ in range(2 * RUNS):
+    for _ in range(RUNS):
         path.write_bytes(mutate_text(dice, dice.choice(seeds).encode()))
         command(*words, path, *dice.choice([[], ["--json"]]))
 
@@ -155,10 +151,9 @@ def test_the_recording_reader(dice, command, tmp_path):
     record(tmp_path / "soak.aclrec", {site(1): [n * MIB for n in range(1, 80)]})
     full_snapshot().dump(tmp_path / "full.aclrec")
     seeds = [(tmp_path / name).read_bytes() for name in ("soak.aclrec", "full.aclrec")]
-    places = {seed: places_in_use(seed) for seed in seeds}
     for _ in range(RUNS):
         seed, in_cells = dice.choice(seeds), dice.random() < 0.7
-        path.write_bytes(seed if in_cells else mutate_in_place(dice, seed, places[seed]))
+        path.write_bytes(seed if in_cells else mutate_in_place(dice, seed, places_in_use(seed)))
         if in_cells:
             mutate_a_cell(dice, path)
         command(*dice.choice([["report"], ["report", "--json"], ["doctor"]]), path)

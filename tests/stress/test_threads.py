@@ -145,6 +145,13 @@ INTERRUPTS = """
         for group in ag.snapshot().by_site():
             counts[group.site.kind] = counts.get(group.site.kind, 0) + group.count
         real = {kind: count for kind, count in ag.sim.usage().live.items() if count}
+    try:
+        with ag.no_leaks(), ag.Device(0):
+            planted = ag.DeviceBuffer(4321)
+    except ag.LeakError as error:
+        assert 4321 in [leak.bytes for leak in error.leaks]
+    else:
+        sys.exit("Gates have gone blind.")
     print(json.dumps([interrupted, counts, real, [str(v) for v in ag.sim.violations()]]))
 """
 
