@@ -106,7 +106,8 @@ enum ag_status {
     AG_BUSY = 2,    /* The handle is marked, or in use by another thread. */
     AG_PENDING = 3, /* The work has not finished. */
     AG_MISSING = 4, /* The runtime lacks the function. */
-    AG_NO_ROOM = 5  /* The ledger has no memory. */
+    AG_NO_ROOM = 5, /* The ledger has no memory. */
+    AG_CAPTURED = 6 /* The calls succeeded, but went into a graph that is being captured. */
 };
 
 /* Call `function(&handle, a, b)`. Returns a token, or a negated status. */
@@ -150,8 +151,8 @@ int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_
 int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint64_t stream);
 /* Call an AG_ORDER function with the tokens that it takes. A query may give AG_PENDING. */
 int ag_guard_order(int function, uint64_t event, uint64_t stream);
-/* Record `event` on `producer`, if any; make `waiter` wait for it; record `fence` there, if any. */
-int ag_guard_hand_off(uint64_t event, uint64_t fence, uint64_t producer, uint64_t waiter);
+/* Record `event` on `producer`, then make `waiter` wait for it. Either may be 0. */
+int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter);
 /* Repeat a query for up to `seconds`. Readers see the thread as blocked in `shown_as`, from the
  * first such call until ag_guard_stop_waiting; with `shown_as` 0 they do not see it at all. */
 int ag_guard_poll(int query, int shown_as, uint64_t event, uint64_t stream, double seconds);

@@ -1,7 +1,7 @@
 /* The calls that guards make with their tokens. */
 #include "guard.h"
 
-enum { MOST_PINS = 4, SPIN_NS = 10000000, NAP_NS = 200000 };
+enum { MOST_PINS = 3, SPIN_NS = 10000000, NAP_NS = 200000, NOT_SUPPORTED = 207000 };
 
 /* One guard operation: its handles stay valid, and its context current, from begin to end. */
 typedef struct {
@@ -213,18 +213,31 @@ int ag_guard_order(int function, uint64_t event, uint64_t stream) {
     return status;
 }
 
-int ag_guard_hand_off(uint64_t event, uint64_t fence, uint64_t producer, uint64_t waiter) {
+/* A chip without graphs is asked only once, as each refusal is logged. */
+static bool is_capturing(uint64_t stream) {
+    static bool refused;
+    uint32_t state = 0;
+    uint64_t graph;
+    if (!stream || load_relaxed(&refused)) /* A default stream cannot be captured. */
+        return false;
+    if (ag_ask(FN_aclmdlRICaptureGetInfo, stream, (ag_word)&state, (ag_word)&graph) ==
+        NOT_SUPPORTED)
+        store_relaxed(&refused, true);
+    return state != 0;
+}
+
+int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
     operation op;
-    const uint64_t tokens[MOST_PINS] = {waiter, producer, event, fence};
+    const uint64_t tokens[MOST_PINS] = {waiter, producer, event};
     int status = begin(&op, tokens, PLAIN);
     if (status)
         return status;
     if (producer)
         status = order(&op, FN_aclrtRecordEvent, op.handles[2], op.handles[1]);
-    if (!status)
+    if (waiter && !status)
         status = order(&op, FN_aclrtStreamWaitEvent, op.handles[2], op.handles[0]);
-    if (!status && fence)
-        status = order(&op, FN_aclrtRecordEvent, op.handles[3], op.handles[0]);
+    if (!status && is_capturing(op.handles[waiter ? 0 : 1]))
+        status = AG_CAPTURED;
     end(&op);
     return status;
 }

@@ -8,10 +8,12 @@ import threading
 from typing import NamedTuple
 
 from acl_guard.errors import InputError, InputTypeError, MisuseError
-from acl_guard.guards import contexts, pool, release, waits
+from acl_guard.guards import contexts, pools, release, waits
 from acl_guard.guards.base import Closing, Guard, whole_number
 from acl_guard.guards.device import Where, on
-from acl_guard.guards.failures import ensure
+from acl_guard.guards.event_kinds import SYNC, TIME_LINE, Use
+from acl_guard.guards.failures import ensure, failure
+from acl_guard.guards.pool import LEASE_SECONDS, Pool
 from acl_guard.guards.stream import Stream, as_stream
 from acl_guard.guards.waits import Deadline, checked_seconds
 from acl_guard.runtime.core import ffi, lib
@@ -23,13 +25,11 @@ class Event(Guard):
     Recording again is always safe, but may change `handle`.
     """
 
-    __slots__ = ("_entry", "_has_timing", "_is_recorded", "_lock", "_pool")
+    __slots__ = ("_has_timing", "_is_recorded", "_lock", "_pool", "_use")
 
     def __init__(self, enable_timing: bool = False, *, device: Where = None) -> None:
-        with on(device):
-            context = contexts.required("create an event")
-        flags = pool.SYNC | (pool.TIME_LINE if enable_timing else 0)
-        self._lease(pool.for_lone_events(context, flags), pool.LEASE_SECONDS)
+        flags = SYNC | (TIME_LINE if enable_timing else 0)
+        self._lease(pools.shared(_context(device, "create an event"), flags), LEASE_SECONDS)
         self._has_timing = bool(enable_timing)
 
     @property
@@ -37,13 +37,24 @@ class Event(Guard):
         """The `aclrtEvent`."""
         return self._handle()
 
-    def record(self, stream: Stream) -> None:
-        """Mark the present end of `stream`. Waits that are already queued keep the earlier mark."""
-        stream = self._in_context(stream)
+    def record(self, stream: Stream, timeout: float | None = LEASE_SECONDS) -> None:
+        """Mark the present end of `stream`. Waits that are already queued keep the earlier mark.
+
+        While those are queued this takes one more ID, and waits up to `timeout` seconds for it.
+        """
+        producer, pool, use = self._token_of(stream), self._pool, self._use
+        deadline = None if timeout is LEASE_SECONDS else Deadline(timeout)
         with self._lock:
             self._handle()
             self._is_recorded = False
-            self._pool.record(self._entry, stream._token)
+            if use.producer and (pool.is_bounded or pool.kind.latches):
+                pool.renew(use, deadline := deadline or Deadline(timeout))
+            use.producer = producer
+            while status := lib.ag_guard_hand_off(self._token, producer, 0):
+                use.spoil(status)
+                if status == lib.AG_CAPTURED:
+                    break
+                pool.recover(status, "record an event", deadline := deadline or Deadline(timeout))
             self._is_recorded = True
 
     def reset(self, stream: Stream | None = None) -> None:
@@ -52,19 +63,21 @@ class Event(Guard):
         The runtime's reset, on the kinds of event that need one, is made when it is safe.
         """
         if stream is not None:
-            self._in_context(stream)
-        self._handle()
-        self._is_recorded = False
+            self._token_of(stream)
+        with self._lock:
+            self._handle()
+            self._is_recorded = False
 
     def query(self) -> bool:
         """Whether the stream has reached the latest record."""
-        status = waits.query_event(self._recorded("query"))
-        ensure(0 if status == lib.AG_PENDING else status, "query an event")
-        return not status
+        return self._query("query")
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait until the stream has reached the latest record."""
-        waits.wait_for_event(self._recorded("wait for"), Deadline(timeout))
+        deadline = Deadline(timeout)
+        # Only a query under the lock counts: another thread may be half way through a record.
+        while not self._query("wait for"):
+            waits.wait_for_event(self._token or self._handle(), deadline)
 
     def elapsed_time(self, end: Event) -> float:
         """The milliseconds from this event's record to `end`'s. It waits for both."""
@@ -73,26 +86,42 @@ class Event(Guard):
         tokens = self._recorded("time"), end._recorded("time")
         if not (self._has_timing and end._has_timing):
             raise MisuseError("Cannot time these events. Make both with Event(enable_timing=True).")
+        if self._pool is not end._pool:
+            raise MisuseError("Cannot time events of different contexts or devices.")
         self.synchronize()
         end.synchronize()
         milliseconds = ffi.new("float *")
         ensure(lib.ag_guard_elapsed(milliseconds, *tokens), "time two events")
         return float(milliseconds[0])
 
-    def _lease(self, engine: pool.Pool, timeout: float | None) -> None:
-        self._pool, self._lock = engine, threading.RLock()
+    def _lease(self, pool: Pool, timeout: float | None) -> None:
+        self._pool, self._lock, self._use = pool, threading.RLock(), Use([])
         self._has_timing = self._is_recorded = False
-        self._entry = engine.lend(timeout)
-        self._token = self._entry.event
-        release.custom[self._token] = functools.partial(
-            _end_lease, engine, self._entry, self._token, self._lock
-        )
+        self._token = token = pool.lend(timeout)
+        self._use.events.append(token)
+        release.custom[token] = functools.partial(_end_lease, pool, token, self._use, self._lock)
 
     def _make_wait(self, stream: Stream) -> None:
-        stream = self._in_context(stream)
+        waiter, kind, use = self._token_of(stream), self._pool.kind, self._use
         with self._lock:
-            self._recorded("wait on")
-            self._pool.make_wait(self._entry, stream._token)
+            token = self._recorded("wait on")
+            is_followed = self._pool.is_bounded or not kind.defers_destroy
+            if is_followed:
+                kind.before_wait(use, waiter)
+            if status := lib.ag_guard_hand_off(token, 0, waiter):
+                use.spoil(status)
+            error = status not in (0, lib.AG_CAPTURED) and failure(status, "wait on an event")
+            if is_followed:
+                kind.seal(use)
+        if error:
+            raise error
+
+    def _query(self, verb: str) -> bool:
+        with self._lock:
+            status = waits.query_event(self._recorded(verb))
+        if status and status != lib.AG_PENDING:
+            raise failure(status, f"{verb} an event")
+        return not status
 
     def _recorded(self, verb: str) -> int:
         self._handle()
@@ -103,7 +132,7 @@ class Event(Guard):
             )
         return self._token
 
-    def _in_context(self, stream: Stream) -> Stream:
+    def _token_of(self, stream: Stream) -> int:
         stream = as_stream(stream)
         if stream._context_handle != self._pool.context.handle:
             self._handle(), stream._handle()
@@ -111,15 +140,20 @@ class Event(Guard):
                 "An event can be used only with streams of the context that it was made in. "
                 "Make one in the stream's, with device=."
             )
-        return stream
+        return stream._token
 
 
-def _end_lease(
-    engine: pool.Pool, entry: pool.Entry, token: int, lock: threading.RLock, deadline: Deadline
-) -> None:
+def _end_lease(pool: Pool, token: int, use: Use, lock: threading.RLock, deadline: Deadline) -> None:
     with lock:
-        if entry.event == token:  # Or another thread has ended it, and it may be lent again.
-            engine.take_back(entry, deadline)
+        if token in pool.leased:  # Or another thread has ended it.
+            pool.take_back(use, deadline)
+
+
+def _context(device: Where, doing: str) -> contexts.ContextRef:
+    if device is None:
+        return contexts.required(doing)
+    with on(device):
+        return contexts.required(doing)
 
 
 class PoolStats(NamedTuple):
@@ -128,7 +162,7 @@ class PoolStats(NamedTuple):
     capacity: int
     leased: int
     pending: int
-    """Given back, or used by `wait_stream`, and still waiting for queued work."""
+    """Given back, or used by `wait_stream`, and not yet seen to be past its queued work."""
     idle: int
     peak: int
     """The most events that it has had at once."""
@@ -144,36 +178,33 @@ class EventPool(Closing):
     The default is an eighth of the device's IDs, from 2 to 256.
     """
 
-    __slots__ = ("_engine", "_is_default")
+    __slots__ = ("_pool", "_is_default")
 
     def __init__(self, capacity: int | None = None, *, device: Where = None) -> None:
         if capacity is not None and not whole_number(capacity, "A pool's capacity", 2**31):
             raise InputError("A pool's capacity must be at least 1.")
-        with on(device):
-            context = contexts.required("create an event pool")
-        self._engine = pool.Pool(context, int(capacity or pool.default_capacity()))
+        self._pool = pools.create(_context(device, "create an event pool"), int(capacity or 0))
         self._is_default = False
 
     @classmethod
     def default(cls, device: Where = None) -> EventPool:
         """The context's own pool, which `Stream.wait_stream` uses."""
         self = cls.__new__(cls)
-        with on(device):
-            self._engine = pool.default(contexts.required("find the default event pool"))
+        self._pool = pools.shared(_context(device, "find the default event pool"))
         self._is_default = True
         return self
 
     @property
     def capacity(self) -> int:
         """The most hardware IDs that it uses."""
-        return int(self._engine.capacity)
+        return int(self._pool.capacity)
 
     @property
     def closed(self) -> bool:
         """Whether it, or its context, was closed."""
-        return self._engine.is_closed or not self._engine.context.is_alive
+        return self._pool.is_closed or not self._pool.context.is_alive
 
-    def lease(self, timeout: float | None = pool.LEASE_SECONDS) -> Event:
+    def lease(self, timeout: float | None = LEASE_SECONDS) -> Event:
         """An unrecorded event, whose `close()` gives it back at once, even with waits queued.
 
         A full pool blocks for up to `timeout` seconds, then raises `EventsExhaustedError`.
@@ -182,24 +213,23 @@ class EventPool(Closing):
         if self.closed:
             raise self._closed_error()
         event = Event.__new__(Event)
-        event._lease(self._engine, timeout)
+        event._lease(self._pool, timeout)
         return event
 
     def stats(self) -> PoolStats:
         """The counts as they are now. Reading them does not reap."""
-        engine = self._engine
-        kind = {True: "ex", False: "flag", None: ""}[engine.has_ex]
-        counts = len(engine.leased), len(engine.pending), len(engine.idle)
-        return PoolStats(self.capacity, *counts, engine.peak, engine.stalls, kind)
+        pool = self._pool
+        kind = pool.kind.name if pool.peak else ""
+        return PoolStats(self.capacity, *pool.counts(), pool.peak, pool.stalls, kind)
 
     def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
         """Destroy its events, once their waits have run. Those on lease go when they are closed."""
-        self._engine.close(release.patience(timeout))
+        self._pool.close(release.patience(timeout))
 
     def __del__(self) -> None:
-        engine = getattr(self, "_engine", None)
-        if engine and not (engine.is_closed or self._is_default or sys.is_finalizing()):
-            release.release_later(engine.close)
+        pool = getattr(self, "_pool", None)
+        if pool and not (pool.is_closed or self._is_default or sys.is_finalizing()):
+            release.release_later(pool.close)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}EventPool of {self.capacity}>"

@@ -143,13 +143,13 @@ def pool_exhausted(
 ) -> errors.EventsExhaustedError:
     """The error for a pool that stayed full, naming the call sites that hold its leases."""
     groups = merge(Group(own.site_of(token), 1, 0) for token in leases)
-    size = (
-        f"all {capacity:.0f} of the pool's" if len(leases) + queued >= capacity else "the device's"
-    )
+    is_full = len(leases) + queued >= capacity
+    size = f"all {capacity:.0f} of the pool's" if is_full else "all the device's"
     lines = [
         f"No event came free in {seconds:g} s: {size} event IDs are in use",
         *(f"  leased: {format_holder(group)}" for group in groups[:_MOST_SHOWN]),
-        *[f"  {queued} wait for queued work to run"] * bool(queued),
+        *[f"  pending: {queued}, behind queued work that has not run"] * bool(queued),
+        *(f"  {line}" for line in ([] if is_full else describe(errors.EventsExhaustedError, ""))),
         "Close each lease once its waits are queued. "
         "If queued work is not running, `acl-guard doctor PID` says why.",
     ]

@@ -6,9 +6,10 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from acl_guard.errors import InputTypeError, MisuseError
-from acl_guard.guards import contexts, pool, release
+from acl_guard.guards import contexts, pools, release
 from acl_guard.guards.base import Guard, token_or_raise, whole_number
 from acl_guard.guards.device import Where, acquire_patiently, on
+from acl_guard.guards.pool import LEASE_SECONDS, Pool
 from acl_guard.guards.waits import Deadline, Work, checked_seconds
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import KINDS, lib
@@ -75,13 +76,11 @@ class Stream(Guard):
 
     def wait_event(self, event: Event) -> None:
         """Make later work on this stream wait for the event's latest record."""
-        from acl_guard.guards.event import Event
-
-        if not isinstance(event, Event):
+        if not hasattr(event, "_make_wait"):
             raise InputTypeError(f"wait_event takes an acl_guard Event, not {event!r}.")
         event._make_wait(self)
 
-    def wait_stream(self, other: Stream, timeout: float | None = pool.LEASE_SECONDS) -> None:
+    def wait_stream(self, other: Stream, timeout: float | None = LEASE_SECONDS) -> None:
         """Make later work on this stream wait for all that `other` has queued now.
 
         The event comes from the context's pool. While that is full this blocks, up to `timeout`.
@@ -92,7 +91,7 @@ class Stream(Guard):
             self._work.flush()
         if engine is None or engine.is_closed or other._pool is not engine:
             engine = self._share_pool(other)
-        if timeout is not pool.LEASE_SECONDS:
+        if timeout is not LEASE_SECONDS:
             checked_seconds(timeout)
         engine.hand_off(other._token, self._token, timeout)
 
@@ -100,17 +99,17 @@ class Stream(Guard):
         self._token = token
         self._work = Work.of(token)
         self._context_handle: int = lib.ag_guard_slot(token).context
-        self._pool: pool.Pool | None = None
+        self._pool: Pool | None = None
         self._torch_stream: object = None
 
-    def _share_pool(self, other: Stream) -> pool.Pool:
+    def _share_pool(self, other: Stream) -> Pool:
         self._handle(), other._handle()
         if other._context_handle != self._context_handle:
             raise MisuseError(
                 "An event cannot link streams of different contexts or devices. "
                 "Synchronize the other stream instead."
             )
-        self._pool = other._pool = pool.default(contexts.of_handle(self._context_handle))
+        self._pool = other._pool = pools.shared(contexts.of_handle(self._context_handle))
         return self._pool
 
 

@@ -6,8 +6,9 @@ import warnings
 from collections.abc import Callable
 
 from acl_guard.errors import AclTimeoutError
-from acl_guard.guards import pool, release
+from acl_guard.guards import pools, release
 from acl_guard.guards.contexts import ContextRef
+from acl_guard.guards.event_kinds import HELD_REASON
 from acl_guard.guards.failures import log_warning
 from acl_guard.guards.waits import Deadline, Work
 from acl_guard.ledger import own
@@ -61,13 +62,13 @@ class Teardown:
         for work in streams_of(context):
             self.attempt(release.finish, [work], self.deadline)
         is_running = any(isinstance(e, AclTimeoutError) for e in self._errors[before:])
-        for engine in pool.pools_of(context):
-            self.attempt(engine.close, self.deadline)
+        before = len(self._errors)
+        for pool in pools.of(context):
+            self.attempt(pool.close, self.deadline)
 
         tokens = open_tokens(context, whole_device=whole_device)
-        tokens = [
-            token for token in tokens if kind_of(token) != "context" and not pool.is_pooled(token)
-        ]
+        if len(self._errors) > before:  # Other code's streams still wait on a pool's events.
+            tokens = [token for token in tokens if own.site_of(token).held != HELD_REASON]
         for token in sorted(tokens, key=_turn):
             if not lib.ag_guard_slot(token).flags & lib.AG_VIEWED:
                 self._note_leak(token)

@@ -1,0 +1,98 @@
+"""Fixtures that put the tests of events on each generation of the runtime."""
+
+import ctypes
+import os
+import threading
+
+import numpy as np
+import pytest
+
+import acl_guard as ag
+from acl_guard.runtime import calls, loader
+
+IS_SIMULATED = loader.is_simulator(os.environ["ACL_GUARD_RUNTIME"]) or (
+    os.environ["ACL_GUARD_RUNTIME"] == "sim"
+)
+IS_OLD_BUILD = "/old/" in os.environ["ACL_GUARD_RUNTIME"]
+GENERATIONS = ["cann5"] if IS_OLD_BUILD else ["cann9", "cann8.1", "cann5"]
+
+
+@pytest.fixture(params=GENERATIONS if IS_SIMULATED else ["npu"])
+def generation(request, monkeypatch):
+    """CANN 8.1 has Ex events, but destroys none that a stream still waits on."""
+    if not IS_SIMULATED:
+        yield request.param
+        return
+    request.getfixturevalue("configure")(cann=5 if request.param == "cann5" else 9)
+    if request.param == "cann8.1":
+        monkeypatch.setattr(calls, "predates_8_5", lambda: True)
+    ag.sim.reset_counts()
+    ag.sim.clear_violations()
+    before = ag.sim.usage()
+    yield request.param
+    after = ag.sim.usage()
+    assert (after.live, after.devices, after.event_ids) == (before.live, before.devices, 0)
+    assert not after.reclaimed
+    assert ag.sim.violations() == []
+
+
+@pytest.fixture
+def streams(generation):
+    with ag.Device(0), ag.Stream() as a, ag.Stream() as b, ag.Stream() as c:
+        yield a, b, c
+
+
+def raw(function, *arguments):
+    """Call the runtime as other code would."""
+    library = ctypes.CDLL(ag.sim.library_path())
+    words = (ctypes.c_void_p(a) if isinstance(a, int) else a for a in arguments)
+    assert getattr(library, function)(*words) == 0
+
+
+def raw_handle(function, *arguments):
+    handle = ctypes.c_void_p()
+    raw(function, ctypes.byref(handle), *arguments)
+    return handle.value
+
+
+def is_held_up(stream):
+    """Whether a stream stays unfinished, however often the simulator is asked to move it on."""
+    return not any(stream.query() for _ in range(50))
+
+
+def in_threads(*jobs):
+    """Run the jobs at once, and raise the first error."""
+    errors = []
+
+    def run(job):
+        try:
+            job()
+        except BaseException as error:  # noqa: BLE001
+            errors.append(error)
+
+    threads = [threading.Thread(target=run, args=[job]) for job in jobs]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if errors:
+        raise errors[0]
+
+
+def relay(count, first, second, link=ag.Stream.wait_stream):
+    """Pass 0, 1, 2... through one cell of device memory, with no synchronise until the end."""
+    nbytes = 4 * count
+    with (
+        ag.HostBuffer(nbytes) as sent,
+        ag.HostBuffer(nbytes) as received,
+        ag.DeviceBuffer(4) as cell,
+    ):
+        sent.array(np.uint32)[:] = np.arange(count)
+        for at in range(0, nbytes, 4):
+            cell.copy_from(sent[at : at + 4], stream=first)
+            link(second, first)
+            cell.copy_to(received[at : at + 4], stream=second)
+            link(first, second)
+        second.synchronize(60)
+        first.synchronize(60)
+        return np.array_equal(received.array(np.uint32), np.arange(count))
