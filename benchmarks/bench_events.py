@@ -1,4 +1,4 @@
-"""Hand-offs, leases and lone events against the same work in raw ctypes, on a do-nothing runtime."""
+"""Hand-offs, leases and lone events against raw ctypes, on a do-nothing runtime."""
 
 import ctypes
 

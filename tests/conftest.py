@@ -24,6 +24,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+pytest_plugins = ["event_setups"]
+
 
 @pytest.fixture
 def device():

@@ -1,6 +1,7 @@
 """Fixtures that put the tests of events on each generation of the runtime."""
 
 import ctypes
+import functools
 import os
 import threading
 
@@ -14,6 +15,7 @@ IS_SIMULATED = loader.is_simulator(os.environ["ACL_GUARD_RUNTIME"]) or (
     os.environ["ACL_GUARD_RUNTIME"] == "sim"
 )
 IS_OLD_BUILD = "/old/" in os.environ["ACL_GUARD_RUNTIME"]
+NEEDS_NO_ID = 0x8
 GENERATIONS = ["cann5"] if IS_OLD_BUILD else ["cann9", "cann8.1", "cann5"]
 
 
@@ -42,11 +44,15 @@ def streams(generation):
         yield a, b, c
 
 
+@functools.cache
+def _library():
+    return ctypes.CDLL(ag.sim.library_path())
+
+
 def raw(function, *arguments):
     """Call the runtime as other code would."""
-    library = ctypes.CDLL(ag.sim.library_path())
     words = (ctypes.c_void_p(a) if isinstance(a, int) else a for a in arguments)
-    assert getattr(library, function)(*words) == 0
+    assert getattr(_library(), function)(*words) == 0
 
 
 def raw_handle(function, *arguments):
@@ -57,7 +63,12 @@ def raw_handle(function, *arguments):
 
 def is_held_up(stream):
     """Whether a stream stays unfinished, however often the simulator is asked to move it on."""
-    return not any(stream.query() for _ in range(50))
+    marker, not_ready = raw_handle("aclrtCreateEventWithFlag", NEEDS_NO_ID), ctypes.c_int()
+    raw("aclrtRecordEvent", marker, stream.handle)
+    for _ in range(30):
+        raw("aclrtQueryEvent", marker, ctypes.byref(not_ready))
+    raw("aclrtDestroyEvent", marker)
+    return bool(not_ready.value)
 
 
 def in_threads(*jobs):

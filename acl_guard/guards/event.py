@@ -178,7 +178,7 @@ class EventPool(Closing):
     The default is an eighth of the device's IDs, from 2 to 256.
     """
 
-    __slots__ = ("_pool", "_is_default")
+    __slots__ = ("_is_default", "_pool")
 
     def __init__(self, capacity: int | None = None, *, device: Where = None) -> None:
         if capacity is not None and not whole_number(capacity, "A pool's capacity", 2**31):

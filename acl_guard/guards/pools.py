@@ -39,7 +39,7 @@ def of(context: ContextRef) -> list[Pool]:
 
 def _register(new: Pool) -> Pool:
     with _lock:
-        _all.difference_update(list(filter(_is_over, _all)))
+        _all.difference_update([pool for pool in _all if _is_over(pool)])
         for key in [key for key, pool in _shared.items() if pool not in _all]:
             del _shared[key]
         _all.add(new)

@@ -67,6 +67,7 @@ class Teardown:
             self.attempt(pool.close, self.deadline)
 
         tokens = open_tokens(context, whole_device=whole_device)
+        tokens = [token for token in tokens if kind_of(token) != "context"]  # Its own, for one.
         if len(self._errors) > before:  # Other code's streams still wait on a pool's events.
             tokens = [token for token in tokens if own.site_of(token).held != HELD_REASON]
         for token in sorted(tokens, key=_turn):

@@ -4,10 +4,9 @@ import contextlib
 import gc
 import pickle
 import sys
-import threading
 
 import pytest
-from event_setups import generation, in_threads, is_held_up, raw, relay, streams  # noqa: F401
+from event_setups import in_threads, is_held_up, raw, relay
 
 import acl_guard as ag
 from acl_guard import sim
@@ -145,7 +144,7 @@ def test_every_waiter_is_held_until_the_record_runs(make, streams):
                 event.record(a)
                 b.wait_event(event)
                 c.wait_event(event)
-                assert is_held_up(b) and is_held_up(c) and not event.query()
+                assert (is_held_up(b), is_held_up(c), event.query()) == (True, True, False)
                 with pytest.raises(ag.AclTimeoutError, match="an event"):
                     event.synchronize(0.001)
             b.synchronize(5)
@@ -222,20 +221,17 @@ def test_a_record_by_other_code_does_not_reach_the_next_holder(make, streams):
 
 
 def test_synchronize_is_not_fooled_by_another_threads_record(make, streams):
-    a, stop = streams[0], threading.Event()
+    a = streams[0]
 
     def record():
-        while not stop.is_set():
+        for _ in range(50):
             with contextlib.suppress(ag.EventsExhaustedError):
                 event.record(a, timeout=0)
 
     def wait():
-        try:
-            for _ in range(20):
-                with pytest.raises((ag.AclTimeoutError, ag.MisuseError)):
-                    event.synchronize(0)
-        finally:
-            stop.set()
+        for _ in range(20):
+            with pytest.raises((ag.AclTimeoutError, ag.MisuseError)):
+                event.synchronize(0)
 
     with make() as event, sim.paused(a):
         event.record(a)

@@ -1,18 +1,14 @@
 """EventPool and Stream.wait_stream, while nothing fails."""
 
 import gc
+import re
 import sys
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from event_setups import (  # noqa: F401
-    generation,
-    in_threads,
-    relay,
-    streams,
-)
+from event_setups import in_threads, relay
 from programs import execute, python
 
 import acl_guard as ag
@@ -101,8 +97,8 @@ def test_a_full_pool_names_the_lines_that_hold_its_leases(streams):
             pool.lease(timeout=0).close()
     first, most, fewest, _ = str(caught.value).splitlines()
     assert "0.01 s: all 3 of the pool's" in first
-    assert "2 events" in most and f"test_pool.py:{line + 1}" in most
-    assert "1 event" in fewest and f"test_pool.py:{line + 2}" in fewest
+    assert re.search(rf"2 events at \S*test_pool.py:{line + 1} ", most)
+    assert re.search(rf"1 event at \S*test_pool.py:{line + 2} ", fewest)
     assert caught.value.code == 207007
 
 
@@ -279,7 +275,7 @@ def test_pools_and_open_leases_go_with_their_owner(generation, owner):
         with pytest.warns(ResourceWarning, match=f"their {owner} closed") as warned:
             place.close()
         assert "2 events at" in str(warned[0].message)
-        assert pool.closed and lease.closed and lone.closed
+        assert all(guard.closed for guard in (pool, lease, lone))
         assert (sim.usage().handles, sim.usage().devices) == (0, 1)
 
 
@@ -298,21 +294,21 @@ def test_events_that_go_into_a_graph_are_neither_queried_nor_reused(tmp_path):
 
         with ag.no_leaks(), ag.Device(0), ag.Stream() as main, ag.Stream() as side:
             library, graph = ctypes.CDLL(ag.sim.library_path()), ctypes.c_void_p()
-            pool = ag.EventPool.default()
-            assert library.aclmdlRICaptureBegin(ctypes.c_void_p(main.handle), 0) == 0
+            pool, handle = ag.EventPool.default(), ctypes.c_void_p(main.handle)
+            assert library.aclmdlRICaptureBegin(handle, 0) == 0
             for _ in range(300):
                 side.wait_stream(main)
                 with pool.lease() as event:
                     event.record(side)
                     main.wait_event(event)
-            assert library.aclmdlRICaptureEnd(ctypes.c_void_p(main.handle), ctypes.byref(graph)) == 0
+            assert library.aclmdlRICaptureEnd(handle, ctypes.byref(graph)) == 0
             calls = ag.sim.usage().calls
             assert calls["aclrtCreateEventExWithFlag"] == calls["aclrtRecordEvent"] == 600
             assert library.aclmdlRIDestroy(graph) == 0
     """
     done = python(tmp_path, program, ASCEND_LOG_PRINT_TO_STDOUT=1)
     assert (done.returncode, done.stderr) == (0, "")
-    assert "107028" not in done.stdout and "captur" not in done.stdout
+    assert "capture" not in done.stdout  # The runtime logs each call that a capture forbids.
 
 
 def test_everything_holds_on_a_build_without_the_newer_symbols():

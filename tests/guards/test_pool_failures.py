@@ -9,7 +9,7 @@ import threading
 import time
 
 import pytest
-from event_setups import generation, is_held_up, raw, raw_handle, relay, streams  # noqa: F401
+from event_setups import is_held_up, raw, raw_handle, relay
 from programs import line_of, tracked, write
 
 import acl_guard as ag
@@ -180,7 +180,7 @@ def test_ids_that_another_process_holds(configure, generation, tmp_path):
             [event.close() for event in events]
     """
     program = write(tmp_path, source)
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with (
         subprocess.Popen([sys.executable, program, tmp_path / "card"], **pipes) as other,
         ag.Device(0),
@@ -191,7 +191,7 @@ def test_ids_that_another_process_holds(configure, generation, tmp_path):
         with pytest.raises(ag.EventsExhaustedError) as caught:
             b.wait_stream(a)
         assert f"program.py:{line_of(program, 'the hoard')}" in str(caught.value)
-        print(file=open(other.stdin.fileno(), "w", closefd=False), flush=True)  # noqa: PTH123, SIM115
+        other.stdin.write(b"\n")
         other.stdout.readline()
         assert relay(20, a, b)
         other.communicate(b"\n")
@@ -255,7 +255,7 @@ def test_ctrl_c_at_any_call_in_a_hand_off_loses_nothing(configure, generation, e
 
 VIOLATIONS = {
     "freed-while-queued": "acl.rt.free(device); device = None",
-    "source-changed-while-queued": "acl.rt.memset(host, 64, 7, 64); acl.rt.synchronize_stream(stream)",
+    "source-changed-while-queued": "acl.rt.memset(host, 64, 7, 64); guard.synchronize()",
     "copy-out-of-bounds": "acl.rt.memcpy(device, 65, host, 65, 1)",
     "stale-handle": "acl.rt.synchronize_event(0x1000)",
 }
@@ -271,8 +271,8 @@ def test_gates_and_run_report_the_simulators_violations(tmp_path, code):
 
         try:
             with ag.no_leaks(), ag.Device(0), ag.Stream() as guard:
-                stream, host, device = guard.handle, acl.rt.malloc_host(64)[0], acl.rt.malloc(64, 0)[0]
-                acl.rt.memcpy_async(device, 64, host, 64, 1, stream)  # queued
+                host, device = acl.rt.malloc_host(64)[0], acl.rt.malloc(64, 0)[0]
+                acl.rt.memcpy_async(device, 64, host, 64, 1, guard.handle)  # queued
                 {VIOLATIONS[code]}  # wrong
                 guard.synchronize()
                 acl.rt.free_host(host), device and acl.rt.free(device)
