@@ -37,6 +37,12 @@ def of(context: ContextRef) -> list[Pool]:
         return [pool for pool in _all if pool.context == context]
 
 
+def count() -> int:
+    """How many open pools keep events for reuse."""
+    with _lock:
+        return sum(pool.is_bounded and not (pool.is_closed or _is_over(pool)) for pool in _all)
+
+
 def _register(new: Pool) -> Pool:
     with _lock:
         _all.difference_update([pool for pool in _all if _is_over(pool)])

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.errors import InputError, LeakError
-from acl_guard.guards import pool, release
+from acl_guard.guards import pools, release
 from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Group
@@ -40,11 +40,11 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
         for _ in range(warmup):
             fn()
             most |= _totals(warm := _held(start, most))
-        pools = pool.count()
+        pools_before = pools.count()
         for _ in range(repeats):
             fn()
         held = _held(start, most)
-        if pool.count() > pools:
+        if pools.count() > pools_before:
             gc.collect()
             release.drain()
     except BaseException:
@@ -55,8 +55,8 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
     if verdict.exit_code:
         raise LeakError(describe(verdict), verdict.leaks, verdict.findings)
     excess = _totals(held) - most
-    if pool.count() > pools:
-        excess["event pool", "count"] = pool.count() - pools
+    if pools.count() > pools_before:
+        excess["event pool", "count"] = pools.count() - pools_before
     if excess:
         raise _growth_error(excess, warm, held, repeats)
 
