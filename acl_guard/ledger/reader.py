@@ -150,8 +150,8 @@ def _latest(db: sqlite3.Connection, without: str = "") -> dict[str, Any]:
 
 def _forwards(time: Floats) -> Floats:
     """Undo steps of the clock backwards. The last time stays as it is."""
-    if not np.isfinite(time).all():
-        raise ValueError("a sample has no time")
+    if not (abs(time) < 1e11).all():  # The year 5000. NaN fails too.
+        raise ValueError("a sample has no possible time")
     setbacks = np.minimum(np.diff(time, append=time[-1]), 0)
     return np.asarray(time + np.cumsum(setbacks[::-1])[::-1])
 
