@@ -10,23 +10,19 @@ One call adds growth to a verdict:
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from acl_guard.analysis import capacity, ranks, trend
+from acl_guard.analysis import capacity, ranks, sums, trend, working
+from acl_guard.analysis.capacity import TORCH_KIND
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.analysis.suppressions import Suppression
-from acl_guard.ledger.history import Floats, History, is_memory
+from acl_guard.ledger.history import Floats, History
 from acl_guard.ledger.model import Group, Process, Site
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.units import format_size
-
-TORCH_KIND = "torch_memory"
-"""The kind of the growth in what torch has allocated, which has no site."""
 
 
 @dataclass(frozen=True)
@@ -46,29 +42,10 @@ class Growth:
     """From `as_of` until the device runs out, at the pace of all this process's growth there."""
     peers: int = 1
     """How many processes of the job were judged."""
-
-    def to_json(self) -> dict[str, Any]:
-        """The group's own keys, and those of its growth."""
-        group = self.group
-        return group.site._asdict() | {
-            "stack": [
-                {k: v for k, v in f._asdict().items() if v or k != "library"} for f in group.stack
-            ],
-            "count": group.count,
-            "bytes": group.bytes,
-            "pid": group.pid,
-            "rank": group.rank,
-            "host": self.process.host,
-            "attempt": self.process.attempt,
-            "unit": "bytes" if is_memory(self.group.kind) else "handles",
-            "onset": self.onset,
-            "onset_step": self.onset_step,
-            "rate_per_hour": self.per_hour,
-            "rate_per_step": self.per_step,
-            "as_of": self.as_of,
-            "limit": self.limit,
-            "seconds_to_limit": self.seconds_left,
-        }
+    sure: bool = True
+    """If not, it is too new or too erratic to be called growth yet."""
+    parts: frozenset[Site] = frozenset()
+    """The `ranks.common` of each site that was added up. The group has what they share."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +56,10 @@ class Study:
     samples: int
     """How many could be judged."""
     growth: tuple[Growth, ...] = ()
-    unexplained: tuple[tuple[str, float], ...] = ()
-    """Totals that grow though no site does: each one's name, and its bytes an hour."""
+    untracked: tuple[tuple[int, float], ...] = ()
+    """Devices that fill though this process's handles do not: each index, and its bytes an hour."""
+    resident: float = 0
+    """The bytes an hour by which its memory on the host grows, if no site explains that."""
 
     @property
     def judged(self) -> bool:
@@ -90,13 +69,32 @@ class Study:
 
 def study(history: History) -> Study:
     """Judge one process's recording."""
-    end = _end_of_work(history)
+    end = working.end_of_work(history)
     time = history.time[:end]
     if end < trend.FEWEST_SAMPLES or time[0] == time[-1]:
         return Study(history.latest, min(end, len(set(time))))
     found = [*_growing_sites(history, end), *_growing_tensors(history, end)]
-    growth = tuple(_with_limit(one, found, history, end) for one in found)
-    return Study(history.latest, end, growth, tuple(_unexplained(history, end, found)))
+    growth = [_with_limit(one, found, history, end) for one in found]
+    kinds = {one.group.kind for one in growth if one.sure}
+
+    # A leak that has used everything up stops growing.
+    for kind, full in working.exhausted(history, end).items():
+        if kind not in kinds:
+            earlier = [g for g in _growing_sites(history, full) if g.group.kind == kind and g.sure]
+            growth += (
+                replace(_with_limit(g, earlier, history, full), seconds_left=0) for g in earlier
+            )
+
+    untracked = {}
+    if kinds.isdisjoint({"device_memory", TORCH_KIND}):
+        for index, figures in history.devices.items():
+            used = figures["total_bytes"] - figures["free_bytes"]
+            # The runtime's figure is read only now and then, so it lags behind our own.
+            others = _large_rise(time, used - history.on_device("device_memory", index))
+            if others and (total := _large_rise(time, used)):
+                untracked[index] = min(others, total)
+    resident = 0 if "host_memory" in kinds else _large_rise(time, history.rss)
+    return Study(history.latest, end, tuple(growth), tuple(untracked.items()), resident)
 
 
 def add_to(
@@ -107,17 +105,20 @@ def add_to(
     judged = [one for one in studies if one.judged]
     ranked = {one.latest.process.rank for one in judged} - {None}
     found = [replace(g, peers=len(ranked) or len(judged)) for one in judged for g in one.growth]
-    growth = [g for g in found if not any(rule.matches(g.group) for rule in suppressions)]
-    kept = {id(g) for g in growth}
+    kept = [g for g in found if not any(rule.matches(g.group) for rule in suppressions)]
+    growth = [g for g in kept if g.sure]
     # What a process still had when it exited has been counted as a leak already.
-    excused = sum(g.group.count for g in found if id(g) not in kept and g.process.state != "exited")
+    excused = _open_count(found) - _open_count(kept)
     growth.sort(key=lambda g: (g.seconds_left is None, g.seconds_left, -g.per_hour))
 
     # A helper that came and went in a long job has had its leaks judged, and cannot grow.
     short = [
         s for s in studies if not (s.judged or (judged and s.latest.process.state == "exited"))
     ]
-    gaps = []
+    gaps, notes = _unexplained(judged)
+    known = {ranks.common(g.group.site) for g in growth}
+    unsure = (g for g in kept if ranks.common(g.group.site) not in known)
+    gaps += map(_undecided, ranks.by_site(unsure))
     if short:
         most = max(one.samples for one in short)
         gaps.append(
@@ -130,57 +131,46 @@ def add_to(
         growth=growth,
         suppressed=verdict.suppressed + excused,
         gaps=[*verdict.gaps, *gaps],
-        notes=[*verdict.notes, *_notes(judged)],
+        notes=[*verdict.notes, *notes],
     )
 
 
-def by_site(growth: Iterable[Growth]) -> list[list[Growth]]:
-    """Merge the growth of equal sites on different ranks, keeping the order."""
-    merged = defaultdict(list)
-    for one in growth:
-        merged[ranks.common(one.group.site)].append(one)
-    return list(merged.values())
+def _undecided(same: Sequence[Growth]) -> str:
+    group = same[0].group
+    lines = [f"{frame.file}:{frame.line}" for frame in group.stack if frame.line]
+    own = next((line for line in lines if "-packages/" not in line), None)
+    place = f" at {own or lines[0]}" if lines else ""
+    return (
+        f"{group.kind.replace('_', ' ').capitalize()} use{place} is rising in"
+        f" {ranks.names(g.process for g in same)}, but too briefly or too erratically to call it"
+        " growth. Record for longer."
+    )
 
 
-def _end_of_work(history: History) -> int:
-    """How many samples come before the teardown, whose releases would hide a climb."""
-    end = len(history)
-    if history.latest.process.state == "exited":
-        end -= 1
-    if history.finished and end > trend.FEWEST_SAMPLES:
-        last = max(end // 20, 3)
-        rows = [not site.reclaimed for site in history.sites]
-        totals = np.array(
-            [part[rows, end - last : end].sum(0) for part in (history.counts, history.bytes)]
-        )
-        working = np.flatnonzero((totals >= 0.75 * totals.max(axis=1, keepdims=True)).all(axis=0))
-        end -= last - 1 - int(working.max(initial=0))
-    return end
+def _open_count(growth: Iterable[Growth]) -> int:
+    return sum(g.group.count for g in growth if g.sure and g.process.state != "exited")
 
 
 def _growing_sites(history: History, end: int) -> Iterator[Growth]:
-    # A label for each step would cut one leak into many sites, each of which only jumps once.
-    families = defaultdict(list)
-    for row, site in enumerate(history.sites):
-        if not site.reclaimed:
-            families[site._replace(label="", note="")].append(row)
-    parts = [(history.sites[row], [row]) for rows in families.values() for row in rows]
-    parts += [(site, rows) for site, rows in families.items() if len(rows) > 1]
+    """Each site alone, and then ever wider sums of those that did not grow."""
+    rest = {row for row, site in enumerate(history.sites) if not site.reclaimed}
+    for parts_of in sums.LEVELS:
+        parts = parts_of(history, sorted(rest), end)
+        for start in range(0, len(parts), 256):
+            batch = parts[start : start + 256]
+            series = np.array([sums.amounts(history, rows, end).sum(0) for rows in batch], float)
+            for n, climb in trend.find(history.time[:end], series).items():
+                rows = sums.contributors(history, batch[n], climb.onset, end)
+                if rows and (climb.sure or len(batch[n]) == 1):
+                    rest.difference_update(batch[n])
+                    yield _sum_growth(history, rows, end, climb)
 
-    explained: set[int] = set()
-    for start in range(0, len(parts), 256):
-        batch = parts[start : start + 256]
-        counts, nbytes = (
-            np.array([table[rows, :end].sum(axis=0) for _, rows in batch], float)
-            for table in (history.counts, history.bytes)
-        )
-        memory = np.array([is_memory(site.kind) for site, _ in batch])
-        found = trend.find(history.time[:end], np.where(memory[:, None], nbytes, counts))
-        for n, climb in found.items():
-            site, rows = batch[n]
-            if explained.isdisjoint(rows):
-                explained.update(rows)
-                yield _growth(history, site, counts[n], nbytes[n], climb)
+
+def _sum_growth(history: History, rows: sums.Rows, end: int, climb: trend.Trend) -> Growth:
+    sites = [history.sites[row] for row in rows]
+    counts, nbytes = (table[rows, :end].sum(axis=0) for table in (history.counts, history.bytes))
+    found = _growth(history, sums.common(sites), counts, nbytes, climb)
+    return replace(found, parts=frozenset(map(ranks.common, sites)))
 
 
 def _growing_tensors(history: History, end: int) -> Iterator[Growth]:
@@ -206,6 +196,7 @@ def _growth(
         climb.rate * 3600,
         climb.rate * (as_of - onset) / steps if steps > 0 else None,
         as_of,
+        sure=climb.sure,
     )
 
 
@@ -229,41 +220,50 @@ def _with_limit(one: Growth, every: Sequence[Growth], history: History, end: int
     return replace(one, limit=limit, seconds_left=left)
 
 
-def _unexplained(
-    history: History, end: int, found: Sequence[Growth]
-) -> Iterator[tuple[str, float]]:
-    kinds = {one.group.kind for one in found}
-    totals = {}
-    if "host_memory" not in kinds:
-        totals["The process's resident memory on the host"] = history.rss
-    if kinds.isdisjoint({"device_memory", TORCH_KIND}):
-        totals["Device memory from all sites together"] = history.amounts(
-            lambda site: site.kind == "device_memory"
-        )
-        for index, figures in history.devices.items():
-            own = history.on_device("device_memory", index)
-            name = "Device memory that other processes or untracked code hold"
-            totals[f"{name} on device {index}"] = (
-                figures["total_bytes"] - figures["free_bytes"] - own
-            )
-    if totals:
-        time, series = history.time[:end], np.array([_filled(t[:end]) for t in totals.values()])
-        for row, climb in trend.find(time, series).items():
-            if climb.rate * (time[-1] - time[climb.onset]) > max(series[row, -1] / 50, 2**24):
-                yield list(totals)[row], climb.rate * 3600
+def _large_rise(time: Floats, series: Floats) -> float:
+    """The bytes an hour by which a total grows, or 0 if that is too little to mention."""
+    values = _filled(series[: len(time)])
+    for climb in trend.find(time, values[None]).values():
+        if climb.sure and climb.rate * (time[-1] - time[climb.onset]) > max(values[-1] / 50, 2**24):
+            return climb.rate * 3600
+    return 0
 
 
-def _notes(studies: Sequence[Study]) -> Iterator[str]:
-    merged = defaultdict(list)
-    for one in studies:
-        for name, per_hour in one.unexplained:
-            merged[name].append((one.latest.process, per_hour))
-    for name, pairs in merged.items():
-        processes, rates = zip(*pairs, strict=True)
-        yield (
-            f"{name} grows by {'up to ' * (len(rates) > 1)}{format_size(max(rates))} an hour in"
-            f" {ranks.names(processes)}, though no one site does."
+def _unexplained(studies: Sequence[Study]) -> tuple[list[str], list[str]]:
+    """The gaps and the notes about memory that grows outside every site."""
+
+    def card(one: Study, index: int) -> tuple[str, int | None]:
+        device = capacity.device_of(one.latest, index)
+        return one.latest.process.host, device.physical if device else None
+
+    def pace(rates: dict[Process, float]) -> str:
+        return f"{'up to ' * (len(rates) > 1)}{format_size(max(rates.values()))} an hour"
+
+    # What a neighbour on the device holds is judged in that neighbour's own recording.
+    explained = {
+        card(one, g.group.site.device)
+        for one in studies
+        for g in one.growth
+        if g.group.kind in ("device_memory", TORCH_KIND) and g.group.site.device is not None
+    }
+    gaps, notes = [], []
+    if filling := {
+        one.latest.process: rate
+        for one in studies
+        for index, rate in one.untracked
+        if card(one, index) not in explained
+    }:
+        gaps.append(
+            f"Free device memory falls by {pace(filling)} under {ranks.names(filling)}, though no"
+            " recorded site grows. Another process takes it, or code that goes round the ACL"
+            " calls. `acl-guard top` and `npu-smi info` show who is on the device."
         )
+    if swelling := {one.latest.process: one.resident for one in studies if one.resident}:
+        notes.append(
+            f"Resident memory on the host grows by {pace(swelling)} in {ranks.names(swelling)},"
+            " though no ACL handle accounts for it."
+        )
+    return gaps, notes
 
 
 def _filled(series: Floats) -> Floats:

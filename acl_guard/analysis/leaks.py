@@ -19,7 +19,7 @@ class Verdict:
     held: list[Group] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     growth: list[Any] = field(default_factory=list)
-    """Each has a `group` and a `to_json()`."""
+    """Each is a `growth.Growth`, whose module needs numpy."""
     shortages: list[Shortage] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

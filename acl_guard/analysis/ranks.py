@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from acl_guard.analysis.capacity import amount
-from acl_guard.ledger.history import is_memory
-from acl_guard.ledger.model import Group, Process, Site
+from acl_guard.ledger.model import Group, Process, Site, is_memory
 from acl_guard.ledger.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from acl_guard.analysis.growth import Growth
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Spread:
     @property
     def typical(self) -> int:
         """The median."""
-        return statistics.median_low(self.amounts.values())
+        return sorted(self.amounts.values())[(len(self.amounts) - 1) // 2]
 
     @property
     def outliers(self) -> list[Process]:
@@ -36,6 +39,14 @@ class Spread:
 def common(site: Site) -> Site:
     """What a site has in common with the same line on another rank, which has another device."""
     return Site(site.kind, site.stack, None, site.function, "", site.held, site.indirect)
+
+
+def by_site(growth: Iterable[Growth]) -> list[list[Growth]]:
+    """Merge the growth of equal sites on different ranks, keeping the order."""
+    merged = defaultdict(list)
+    for one in growth:
+        merged[common(one.group.site)].append(one)
+    return list(merged.values())
 
 
 def spreads(snapshots: Sequence[Snapshot]) -> dict[Site, Spread]:

@@ -44,6 +44,8 @@ def judge(blocks: Blocks, stairs: Stairs) -> Climb | None:
         return None
     times = (blocks.x[stairs.after] + blocks.x[stairs.after + 1]) / 2
     gaps = np.diff(times, append=1)
+    if _fades(times, stairs.sizes) or _fades(*_whole_rises(times, stairs, 0)[1:]):
+        return None
     # Once the warm-up is over, rises are a leak unless they are seen to slow down. Further on, the
     # tail of a cache would pass that test, so there they must be seen to hold their pace.
     windows = [(_warm_up_end(times, stairs), False), (0.25, True), (0.4, True), (0.5, True)]
@@ -61,6 +63,13 @@ def judge(blocks: Blocks, stairs: Stairs) -> Climb | None:
     return None
 
 
+def _fades(times: Floats, sizes: Floats) -> bool:
+    """Whether each of the last rises took longer than the one before, as when a cache fills."""
+    paces = (sizes[1:] / (np.diff(times) + 1e-9))[-5:]
+    slowing = len(paces) == 5 and (np.diff(paces) <= paces[1:] / 20).all()
+    return bool(slowing and paces[-1] < paces[0] / 2.5)
+
+
 def _warm_up_end(times: Floats, stairs: Stairs) -> float:
     """The end of the opening run of rises, if that comes soon."""
     peak = np.maximum.accumulate(stairs.sizes)
@@ -70,24 +79,36 @@ def _warm_up_end(times: Floats, stairs: Stairs) -> float:
     return end if _WARM_UP < end < 0.4 else _WARM_UP
 
 
-def _steady_slope(times: Floats, stairs: Stairs, first: int, strict: bool) -> float:
-    """The pace of the rises from `first` on if they last to the end, and otherwise 0."""
+def _whole_rises(times: Floats, stairs: Stairs, first: int) -> tuple[list[int], Floats, Floats]:
+    """A step within a block shows as two rises. Gives each step's first rise, time and size."""
     after = stairs.after.tolist()
-    heads: list[int] = []  # A step within a block shows as two rises.
+    heads: list[int] = []
     for n in range(first, len(after)):
         if not heads or after[n] > after[heads[-1]] + 1:
             heads.append(n)
+    places = np.array(heads, int)
+    sizes = np.add.reduceat(stairs.sizes, places)
+    return heads, np.add.reduceat(stairs.sizes * times, places) / sizes, sizes
+
+
+def _steady_slope(times: Floats, stairs: Stairs, first: int, strict: bool) -> float:
+    """The pace of the rises from `first` on if they last to the end, and otherwise 0."""
+    heads, middles, sizes = _whole_rises(times, stairs, first)
     if len(heads) < 3:
         return 0
-    sizes = np.add.reduceat(stairs.sizes, heads)
-    middles = np.add.reduceat(stairs.sizes * times, heads) / sizes
     second = np.sort(sizes)[-2]
     sizes = np.minimum(sizes, 2 * second)  # One jump, however high, is one rise.
     counted = sizes > second / 25
     if counted.sum() < 3:
         return 0
     sizes, heads = sizes[counted], np.array(heads)[counted].tolist()
+    pauses = np.diff(times[heads[0] :], append=1)
+    if pauses[-1] > 3.5 * pauses[:-1].max():  # One unbroken rise, which is over.
+        return 0
     times, places = times[heads], stairs.after[heads] // 2
+
+    if times[-2] < 0.4 and times[-1] - times[-2] > 3.5 * np.diff(times[:-1]).max():
+        return 0  # A warm-up, and one jump.
 
     # What follows a larger rise may be the stragglers of that.
     wary = stairs.sizes[:first].sum() > sizes.sum()
@@ -105,6 +126,8 @@ def _steady_slope(times: Floats, stairs: Stairs, first: int, strict: bool) -> fl
     centre = shares @ (times[1:] - times[0]) / span
     unevenness = np.diff(np.bincount(places[1:] - places[1], shares))
     error = math.sqrt(min(shares @ shares, unevenness @ unevenness) / 12)
+    if len(heads) > 3 and (sizes[1:] < 0.9 * sizes[:-1]).all():  # That is no chance.
+        error = 0
     if centre < 0.5 - max(0.1 * span, 0 if strict else error if wary else 2 * error):
         return 0
     return float(np.polyfit(middles[counted], np.cumsum(sizes) - sizes / 2, 1)[0])

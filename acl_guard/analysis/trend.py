@@ -27,10 +27,46 @@ class Trend(NamedTuple):
 
     onset: int
     rate: float
+    sure: bool = True
+    """If not, it has only just begun, or it wanders so that it may have risen by chance."""
 
 
 def find(time: Floats, series: Floats) -> dict[int, Trend]:
     """The rows of `series` that grow. It needs `FEWEST_SAMPLES` columns, at different times."""
+    return _just_begun(time, series) | _newest(time, series) | _find_in_whole(time, series)
+
+
+def _newest(time: Floats, series: Floats) -> dict[int, Trend]:
+    """The climbs that are too new to show in the whole run."""
+    found: dict[int, Trend] = {}
+    width = len(time) // 4
+    while width >= FEWEST_SAMPLES:
+        if rows := _breaking_out(series, width):
+            for n, climb in _find_in_even(time[-width:], series[rows, -width:]).items():
+                found.setdefault(rows[n], climb._replace(onset=len(time) - width + climb.onset))
+        width = max(width // 4, FEWEST_SAMPLES) if width > FEWEST_SAMPLES else 0
+    return found
+
+
+def _just_begun(time: Floats, series: Floats) -> dict[int, Trend]:
+    """The rows that rise in each of the last three samples. A slow jump does that too."""
+    rises, span = np.diff(series[:, -4:]), time[-1] - time[-4]
+    return {
+        row: Trend(len(time) - 4, float(rises[row].sum() / span), sure=False)
+        for row in _breaking_out(series, 5)
+        if span and rises[row].min() > rises[row].max() / 5
+    }
+
+
+def _breaking_out(series: Floats, width: int) -> list[int]:
+    """The rows whose last `width` samples end far above every level since the warm-up."""
+    settled = series[:, series.shape[1] // 5 : -width]
+    level = series[:, -max(width // 8, 1) :].min(axis=1)
+    usual = np.ptp(settled[:, -max(3 * width, 24) :], axis=1)
+    return [int(row) for row in np.flatnonzero(level > settled.max(axis=1) + usual)]
+
+
+def _find_in_whole(time: Floats, series: Floats) -> dict[int, Trend]:
     count = len(time)
     spacing = (time[count // 2] - time[0]) / (count // 2)
     if count < 8 * FEWEST_SAMPLES or spacing < 1.5 * np.median(np.diff(time[-count // 5 :])):
@@ -44,22 +80,23 @@ def find(time: Floats, series: Floats) -> dict[int, Trend]:
     if len(even) < 4 * FEWEST_SAMPLES:
         return _find_in_even(time, series)
     found = _find_in_even(time[even], series[:, even])
-    found = {row: Trend(int(even[onset]), rate) for row, (onset, rate) in found.items()}
+    found = {row: climb._replace(onset=int(even[climb.onset])) for row, climb in found.items()}
 
     # A leak may be too new to show there. It counts once it has passed every earlier level.
     new = count - count // 4
     highest = series[:, count // 5 : new].max(axis=1)
     rows = np.flatnonzero(series[:, -count // 32 :].min(axis=1) > highest)
-    for n, (onset, rate) in _find_in_even(time[new:], series[rows, new:]).items():
+    for n, climb in _find_in_even(time[new:], series[rows, new:]).items():
         # Unless it is far steeper than before, it is the tail of what was judged above.
         before = series[rows[n], new] - series[rows[n], 3 * count // 5]
-        if rate * (time[new] - time[3 * count // 5]) > 3 * before:
-            found.setdefault(int(rows[n]), Trend(new + onset, rate))
+        if climb.rate * (time[new] - time[3 * count // 5]) > 3 * before:
+            found.setdefault(int(rows[n]), climb._replace(onset=new + climb.onset))
     return found
 
 
 def _find_in_even(time: Floats, series: Floats) -> dict[int, Trend]:
     rows = np.flatnonzero(series.min(axis=1) < series.max(axis=1))
+    series = _without_release(series)
     varying = series[rows]
     fine, coarse = blocks.edges_of(len(time), 48), blocks.edges_of(len(time), 12)
     suspects = rows[
@@ -71,6 +108,20 @@ def _find_in_even(time: Floats, series: Floats) -> dict[int, Trend]:
     with _THREAD_POOLS.limit(limits=1, user_api="blas"):
         found = {int(row): _find_one(time, series[row]) for row in suspects}
     return {row: trend for row, trend in found.items() if trend}
+
+
+def _without_release(series: Floats) -> Floats:
+    """Undo a lone fall that comes early, or whose peak is passed. It is no sign of a sawtooth."""
+    falls = series[:, :-1] - series[:, 1:]
+    each, at = np.arange(len(series)), falls.argmax(axis=1)
+    deepest = falls[each, at]
+    falls[each, at] = 0
+    lone = deepest > 4 * np.abs(falls).max(axis=1)
+    lone &= (at < 0.45 * series.shape[1]) | (series[:, -1] > series[each, at] + deepest / 8)
+    if not lone.any():
+        return series
+    after = np.arange(series.shape[1]) > at[:, None]
+    return np.asarray(series + (lone * deepest)[:, None] * after)
 
 
 def _may_climb(levels: Floats, errors: float) -> NDArray[np.bool_]:
@@ -101,7 +152,39 @@ def _find_one(time: Floats, values: Floats) -> Trend | None:
         return None
     x = (time[skip:] - time[skip]) / span
     view, climb = _judge(x, y / height)
-    return climb and Trend(skip + _onset(y, view, climb), float(climb.slope * height / span))
+    if not climb:
+        return _ratchet(time, values)
+    onset = _onset(y, view, climb)
+    return Trend(skip + onset, float(climb.slope * height / span), not _wanders(y, onset))
+
+
+def _ratchet(time: Floats, values: Floats) -> Trend | None:
+    """A series that never falls, and still rises all the time, is not steady whatever its curve."""
+    marks = np.arange(9) * (len(values) - 1) // 8
+    settled = np.diff(values[marks[2] :])
+    spans = np.diff(time[marks[2:]])
+    if settled.min() < 0 or not spans.all():
+        return None
+    paces = np.diff(values[marks[2:]]) / spans
+    if paces[2:].min() <= 0 or paces[-2:].min() < 0.45 * np.median(paces):
+        return None
+    if np.count_nonzero(settled[len(settled) // 3 :]) < min(len(settled) // 2, 24):
+        return None
+    onset = int(np.flatnonzero(np.diff(values, prepend=np.inf)[: marks[4]] <= 0)[-1])
+    holding = paces[4:].sum() > 0.8 * paces[2:4].sum()
+    return Trend(onset, float(np.median(paces[2:])), bool(holding))
+
+
+def _wanders(y: Floats, onset: int) -> bool:
+    """Whether a random walk, which has no level to return to, could well have risen as far."""
+    edges = blocks.edges_of(len(y), blocks.MOST)
+    moves = np.diff(y[edges[1:] - 1])
+    if (moves < 0).mean() < 0.15 or not -moves.min() / 2 < moves.max() < -moves.min() * 2:
+        return False  # Steps and teeth go mostly one way.
+    # Noise about a line undoes each move with the next, and the moves of a walk add up.
+    adding_up = np.convolve(moves, np.ones(4), "valid").var() > 0.6 * 4 * moves.var()
+    climb = moves[max(int(np.searchsorted(edges, onset, "right")) - 2, 0) :]
+    return bool(adding_up and climb.sum() < 3.5 * moves.std() * len(climb) ** 0.5)
 
 
 def _judge(x: Floats, y: Floats) -> tuple[Blocks, Climb | None]:

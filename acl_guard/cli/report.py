@@ -7,19 +7,20 @@ import json
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from acl_guard.analysis import growth, leaks, ranks
-from acl_guard.cli import options, report_sources
-from acl_guard.cli.report_sources import Job
+from acl_guard.analysis import leaks, ranks
+from acl_guard.cli import options
 from acl_guard.errors import InputError
-from acl_guard.ledger import recording
 from acl_guard.ledger.model import Group, Process
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report import growth as words
 from acl_guard.report import text
 from acl_guard.report.json import group_to_json, stack_to_json, to_json
 from acl_guard.units import parse_duration
+
+if TYPE_CHECKING:
+    from acl_guard.cli.report_sources import Job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,6 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    # These need numpy, which --help should not wait for.
+    from acl_guard.analysis import growth
+    from acl_guard.cli import report_sources
+    from acl_guard.ledger import recording
+
     if args.html and recording.is_recording(args.html):
         raise InputError(f"{args.html} is a recording, and --html would overwrite it.")
     suppressions = options.suppressions(args)
@@ -101,6 +107,8 @@ def _duration(since: str | None) -> float | None:
 
 def _changes(job: Job, since: str, back: float | None) -> tuple[str, list[tuple[Process, Group]]]:
     """When the diff starts, in words, and each process's change at each site."""
+    from acl_guard.cli import report_sources
+
     if back is None:
         older = report_sources.read([since])
         pairs = [

@@ -6,24 +6,9 @@ import argparse
 import contextlib
 import sys
 import time
-from collections.abc import Sequence
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.table import Column, Table
-from rich.text import Text
-
-from acl_guard.analysis import capacity
-from acl_guard.analysis.capacity import Card, Holder
 from acl_guard.cli import FINE, options
 from acl_guard.ledger import host
-from acl_guard.ledger.snapshot import Snapshot
-from acl_guard.report.escape import printable
-from acl_guard.report.growth import quantity
-from acl_guard.report.text import format_site
-
-_KINDS = {"device_memory": "memory", "stream": "streams", "event": "events"}
-_MOST_DEAD = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.live import Live
+
+    from acl_guard.report.top import screen
+
     terminal = sys.stdout.isatty()
     console = Console(width=None if terminal else 200)
     if args.once or not terminal:
         with console.capture() as captured:
-            console.print(_screen(host.read_all(), args.all))
+            console.print(screen(host.read_all(), args.all))
         print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
         return FINE
     with (
@@ -53,62 +43,6 @@ def main(args: argparse.Namespace) -> int:
         Live(console=console, screen=True, auto_refresh=False) as live,
     ):
         while True:
-            live.update(_screen(host.read_all(), args.all), refresh=True)
+            live.update(screen(host.read_all(), args.all), refresh=True)
             time.sleep(min(args.every, 86400))
     return FINE
-
-
-def _screen(snapshots: Sequence[Snapshot], every_dead: bool) -> RenderableType:
-    parts: list[RenderableType] = []
-    for card in capacity.cards(snapshots):
-        dead = [holder for holder in card.holders if holder.snapshot.process.state != "live"]
-        dead.sort(key=lambda holder: -holder.snapshot.process.started)
-        hidden = 0 if every_dead else max(len(dead) - _MOST_DEAD, 0)
-        live = sorted(card.live, key=lambda holder: -holder.amount("device_memory"))
-        parts += [_heading(card), _table(live + dead[: len(dead) - hidden])]
-        if hidden:
-            parts.append(Text(f"  ... and {hidden} more dead; --all lists them", "dim"))
-        parts.append(Text())
-    if not parts:
-        return Text("No process of this user is tracked here. Start one with `acl-guard run`.")
-    return Group(*parts[:-1])
-
-
-def _heading(card: Card) -> Text:
-    if card.physical is None:
-        return Text("No device", "bold")
-    chip = max(holder.snapshot.process.chip for holder in card.holders)
-    heading = Text().append(printable(f"Device {card.physical} {chip}".rstrip()), "bold")
-    for kind, name in _KINDS.items():
-        used, limit = card.tracked(kind), card.limit(kind)
-        heading.append(f"   {name} {quantity(kind, used)}")
-        if limit:
-            share = used / limit
-            colour = "bold red" if share >= 0.9 else "yellow" if share >= 0.75 else "green"
-            heading.append(f" of {quantity(kind, limit)} ").append(f"({share:.0%})", colour)
-    return heading
-
-
-def _table(holders: Sequence[Holder]) -> Table:
-    figures = ("MEMORY", "STREAMS", "EVENTS", "PINNED")
-    table = Table(
-        *(Column(name, justify="right", no_wrap=True) for name in ("PID", "RANK")),
-        Column("STATE", no_wrap=True),
-        *(Column(name, justify="right", no_wrap=True) for name in figures),
-        *(Column(name, overflow="fold") for name in ("PROGRAM", "LARGEST SITE")),
-        box=None,
-        padding=(0, 0, 0, 2),
-        header_style="dim",
-    )
-    for holder in holders:
-        process = holder.snapshot.process
-        cells = (
-            str(process.pid),
-            "-" if process.rank is None else str(process.rank),
-            process.state + ("" if holder.snapshot.coverage.complete else " (partly seen)"),
-            *(quantity(kind, holder.amount(kind)) for kind in (*_KINDS, "host_memory")),
-            printable(process.program[:60]),
-            format_site(holder.groups[0].stack) if holder.groups else "",
-        )
-        table.add_row(*map(Text, cells), style=None if process.state == "live" else "dim")
-    return table

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from acl_guard.ledger.model import Group, Site
+from acl_guard.ledger.model import Group, Site, is_memory
 from acl_guard.ledger.snapshot import Snapshot, largest_first
 
 Floats = NDArray[np.float64]
@@ -70,8 +70,3 @@ class History:
     def on_device(self, kind: str, index: int | None) -> Floats:
         """The `amounts` of one kind on one device."""
         return self.amounts(lambda site: (site.kind, site.device) == (kind, index))
-
-
-def is_memory(kind: str) -> bool:
-    """Whether handles of this kind are measured in bytes."""
-    return kind.endswith("memory")

@@ -19,6 +19,11 @@ Stack = tuple[Frame, ...]
 """Innermost frame first, without acl_guard's own frames."""
 
 
+def is_memory(kind: str) -> bool:
+    """Whether handles of this kind are measured in bytes."""
+    return kind.endswith("memory")
+
+
 class Site(NamedTuple):
     """What the handles of one group have in common."""
 

@@ -5,22 +5,25 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from acl_guard.analysis import ranks
-from acl_guard.analysis.growth import TORCH_KIND, Growth, by_site
+from acl_guard.analysis.capacity import TORCH_KIND
 from acl_guard.analysis.ranks import Spread
-from acl_guard.ledger.history import is_memory
-from acl_guard.ledger.model import Group, Process, Site
+from acl_guard.ledger.model import Group, Process, Site, is_memory
 from acl_guard.report.escape import printable
 from acl_guard.report.text import format_amount, format_group, format_site, plural
 from acl_guard.units import format_duration, format_size
+
+if TYPE_CHECKING:
+    from acl_guard.analysis.growth import Growth
 
 _MOST_SITES = 10
 
 
 def lines(growth: Sequence[Growth]) -> list[str]:
     """A paragraph for each growing site, with its ranks merged, the most urgent first."""
-    merged = by_site(growth)
+    merged = ranks.by_site(growth)
     text = []
     for same in merged[:_MOST_SITES]:
         text += [
@@ -60,7 +63,9 @@ def facts(same: Sequence[Growth]) -> Iterator[str]:
     if first.seconds_left is not None:
         limit = f" of {quantity(group.kind, first.limit)}" if first.limit else ""
         left = format_duration(first.seconds_left)
-        if first.process.state == "live":
+        if not first.seconds_left:
+            yield f"has reached the device's limit{limit}"
+        elif first.process.state == "live":
             yield f"reaches the device's limit{limit} in {left}"
         else:
             yield f"had {left} left to the device's limit{limit} when the process ended"
@@ -74,6 +79,8 @@ def facts(same: Sequence[Growth]) -> Iterator[str]:
     if (steady := first.peers - len(growing)) > 0:
         peer = "process" if first.process.rank is None else "rank"
         yield f"does not grow in the other {plural(steady, peer) if steady > 1 else peer}"
+    if len(first.parts) > 1:
+        yield f"is spread over {len(first.parts):,} call stacks, of which none grows alone"
     if site.label:
         yield f"labelled {site.label!r}"
     if site.held:

@@ -46,7 +46,7 @@ def render(
     diff: Sequence[str] = (),
 ) -> str:
     """The page. `paths` gives the recording of each process that has one, by the process's id."""
-    merged = growth.by_site(verdict.growth)
+    merged = ranks.by_site(verdict.growth)
     histories = _charted(merged, paths)
     figures: list[charts.Figure] = []
 

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from acl_guard.analysis import capacity, ranks
-from acl_guard.analysis.growth import TORCH_KIND, Growth
+from acl_guard.analysis.capacity import TORCH_KIND
+from acl_guard.analysis.growth import Growth
 from acl_guard.analysis.ranks import Spread
-from acl_guard.ledger.history import Floats, History, is_memory
-from acl_guard.ledger.model import Process
+from acl_guard.ledger.history import Floats, History
+from acl_guard.ledger.model import Process, is_memory
 from acl_guard.report.escape import printable
 
 Figure = dict[str, Any]
@@ -69,6 +70,7 @@ def growing_site(same: Sequence[Growth], histories: Sequence[History]) -> Figure
     """One site on every charted process, with the onset marked."""
     first = same[0]
     site, growing = ranks.common(first.group.site), {one.process.id for one in same}
+    parts = {part for one in same for part in one.parts}
     traces = []
     for n, history in enumerate(histories):
         process = history.latest.process
@@ -76,7 +78,7 @@ def growing_site(same: Sequence[Growth], histories: Sequence[History]) -> Figure
             allocated = [figures["torch_allocated"] for figures in history.devices.values()]
             values = np.nansum([np.zeros(len(history)), *allocated], axis=0)
         else:
-            values = history.amounts(lambda other: ranks.common(other) == site)
+            values = history.amounts(lambda other: ranks.common(other) in parts)
         traces.append(_line(history, values, _name(process), _colour(n, process.id in growing)))
     figure = _figure(traces, is_memory(site.kind))
     onset = float(_clock(np.array([first.onset]))[0])

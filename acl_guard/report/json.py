@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from acl_guard.analysis.leaks import Verdict
-from acl_guard.ledger.model import Finding, Group, Shortage, Stack
+from acl_guard.ledger.model import Finding, Group, Shortage, Stack, is_memory
+
+if TYPE_CHECKING:
+    from acl_guard.analysis.growth import Growth
 
 
 def to_json(verdict: Verdict) -> dict[str, Any]:
@@ -15,7 +18,7 @@ def to_json(verdict: Verdict) -> dict[str, Any]:
         "verdict": verdict.verdict,
         "leaks": list(map(group_to_json, verdict.leaks)),
         "held": list(map(group_to_json, verdict.held)),
-        "growth": [growth.to_json() for growth in verdict.growth],
+        "growth": list(map(_growth_to_json, verdict.growth)),
         "findings": list(map(_finding_to_json, verdict.findings)),
         "shortages": list(map(_shortage_to_json, verdict.shortages)),
         "gaps": verdict.gaps,
@@ -39,6 +42,22 @@ def stack_to_json(stack: Stack) -> list[dict[str, Any]]:
         {key: value for key, value in frame._asdict().items() if key != "library" or value}
         for frame in stack
     ]
+
+
+def _growth_to_json(growth: Growth) -> dict[str, Any]:
+    return group_to_json(growth.group) | {
+        "host": growth.process.host,
+        "attempt": growth.process.attempt,
+        "sites": max(len(growth.parts), 1),
+        "unit": "bytes" if is_memory(growth.group.kind) else "handles",
+        "onset": growth.onset,
+        "onset_step": growth.onset_step,
+        "rate_per_hour": growth.per_hour,
+        "rate_per_step": growth.per_step,
+        "as_of": growth.as_of,
+        "limit": growth.limit,
+        "seconds_to_limit": growth.seconds_left,
+    }
 
 
 def _finding_to_json(finding: Finding) -> dict[str, Any]:

@@ -9,8 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from acl_guard.analysis import capacity
-from acl_guard.ledger.history import is_memory
-from acl_guard.ledger.model import Group
+from acl_guard.ledger.model import Group, is_memory
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report.escape import printable
 from acl_guard.report.text import format_site

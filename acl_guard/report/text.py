@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from acl_guard.analysis import ranks
 from acl_guard.analysis.leaks import Verdict, describe
 from acl_guard.errors import code_name
-from acl_guard.ledger.model import Finding, Frame, Group, Shortage, Stack
+from acl_guard.ledger.model import Finding, Frame, Group, Shortage, Site, Stack
 from acl_guard.report.escape import printable
 from acl_guard.units import format_size
 
@@ -32,7 +33,7 @@ def render(verdict: Verdict, growth_lines: Iterable[str] = ()) -> str:
     group_lines = functools.partial(format_group, with_process=several)
     sections = {
         "Misuse": _listed(verdict.findings, lambda f: _format_finding(f, with_process=several)),
-        "Leaks": _listed(verdict.leaks, group_lines),
+        "Leaks": _listed(_by_site(verdict.leaks), lambda same: _format_leak(same, several)),
         "Growth": list(growth_lines),
         "Failed requests": _listed(_distinct(verdict.shortages), _format_shortage),
         "Not seen": _listed(verdict.gaps, lambda gap: [printable(gap)]),
@@ -117,7 +118,7 @@ def _summary(verdict: Verdict) -> str:
         places = plural(len({group.stack for group in verdict.leaks}), "call site")
         parts.append(f"{handles}{f' ({format_size(nbytes)})' * bool(nbytes)} leaked at {places}")
     if verdict.growth:
-        parts.append(f"{plural(len(verdict.growth), 'call site')} growing")
+        parts.append(f"{plural(len(ranks.by_site(verdict.growth)), 'call site')} growing")
     if not parts and verdict.gaps:
         parts.append("no leak was found, but one could have been missed")
     elif not parts:
@@ -131,6 +132,26 @@ def _summary(verdict: Verdict) -> str:
 def _listed(items: Sequence[_Item], lines_of: Callable[[_Item], list[str]]) -> list[str]:
     lines = [line for item in items[:_MOST_SHOWN] for line in lines_of(item)]
     return lines + [f"... and {len(items) - _MOST_SHOWN:,} more"] * (len(items) > _MOST_SHOWN)
+
+
+def _by_site(groups: Iterable[Group]) -> list[list[Group]]:
+    """The same line in several processes is one leak. In one, each device is listed."""
+    merged: dict[tuple[Site, int], list[Group]] = {}
+    seen: Counter[tuple[Site, int, int | None]] = Counter()
+    for group in groups:
+        site = group.site._replace(device=None)
+        seen[site, group.pid, group.rank] += 1
+        merged.setdefault((site, seen[site, group.pid, group.rank]), []).append(group)
+    return list(merged.values())
+
+
+def _format_leak(same: Sequence[Group], with_process: bool) -> list[str]:
+    """The largest in full, and the other processes on one line."""
+    lines = format_group(same[0], with_process=with_process)
+    if rest := same[1:]:
+        total = format_amount(same[0].kind, sum(g.count for g in rest), sum(g.bytes for g in rest))
+        lines.append(f"  also in {ranks.numbers(rest)}: {total}{' in all' * (len(rest) > 1)}")
+    return lines
 
 
 def _format_stack(role: str, stack: Stack, callers: int) -> Iterator[str]:

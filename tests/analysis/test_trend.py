@@ -18,18 +18,18 @@ def find(values, time=None):
     return trend.find(time, values[None]).get(0)
 
 
-def share_that_grows(names):
+def share_that_grows(names, counts):
     cases = itertools.product(names, shapes.NOISES, (40, 150, 700, 3000), range(3))
     runs = (shapes.run(*case[:3], seed=[SEED, n]) for n, case in enumerate(cases))
-    return np.mean([find(run) is not None for run in runs])
+    return np.mean([counts(find(run)) for run in runs])
 
 
 def test_at_least_95_in_100_leaks_are_found():
-    assert share_that_grows(shapes.LEAKING) >= 0.95
+    assert share_that_grows(shapes.LEAKING, lambda found: bool(found and found.sure)) >= 0.95
 
 
 def test_at_most_1_in_100_steady_runs_raises_an_alarm():
-    assert share_that_grows(shapes.STEADY) <= 0.01
+    assert share_that_grows(shapes.STEADY, lambda found: found is not None) <= 0.01
 
 
 def test_thousands_of_noisy_sites_raise_no_alarm():
@@ -75,6 +75,48 @@ def test_a_leak_in_the_last_hours_of_a_month():
     kept = thinned_month(rng)
     found = find(np.maximum(kept - 42_900, 0) + 10 * rng.normal(size=len(kept)), kept)
     assert kept[found.onset] == pytest.approx(42_900, abs=40)
+
+
+@pytest.mark.parametrize(("samples", "last"), [(60, 8), (600, 12), (4000, 50), (4000, 150)])
+def test_a_leak_in_the_last_few_samples(samples, last):
+    found = find(np.maximum(np.arange(samples) - (samples - last), 0))
+    assert (found.onset, found.sure) == (pytest.approx(samples - last, abs=3), True)
+
+
+@pytest.mark.parametrize("samples", [30, 300])
+@pytest.mark.parametrize(("when", "freed"), [(0.3, 5), (0.6, 0.2)])
+def test_one_release_does_not_hide_a_leak(samples, when, freed):
+    x = np.linspace(0, 1, samples)
+    assert find(x - freed * (x > when), x).rate == pytest.approx(1, rel=0.1)
+
+
+def test_a_leak_that_drops_to_a_slower_pace_is_never_missed():
+    for samples, share in itertools.product((20, 30, 45, 200), np.linspace(0.2, 0.6, 9)):
+        assert find(np.cumsum(np.where(np.arange(samples) < share * samples, 10, 4)))
+
+
+@pytest.mark.parametrize("samples", [12, 15, 20])
+def test_a_short_run_of_a_cache_is_not_growth(samples):
+    x = np.linspace(0, 1, samples)
+    assert not any(find(-np.exp(-x / scale)) for scale in (0.1, 0.2, 0.3))
+
+
+@pytest.mark.parametrize("samples", [30, 60, 300])
+def test_a_small_cache_whose_entries_come_ever_more_slowly_is_not_growth(samples):
+    x = np.linspace(0, 1, samples)
+    cases = itertools.product((0.13, 0.2, 0.26), (13.4, 22.5, 30.6, 88.1))
+    assert not any(find(size * -np.expm1(-x / scale) // 1) for scale, size in cases)
+
+
+@pytest.mark.parametrize("samples", [30, 60, 300])
+def test_a_warm_up_in_steps_and_then_a_jump_is_not_growth(samples):
+    x = np.linspace(0, 1, samples)
+    assert not any(find(np.minimum(x * 20, 5) // 1 + 12 * (x > at)) for at in (0.65, 0.8, 0.93))
+
+
+def test_a_random_walk_is_seldom_called_growth():
+    walks = np.random.default_rng(SEED).normal(size=(300, 100)).cumsum(axis=1)
+    assert sum(found.sure for found in trend.find(np.arange(100.0), walks).values()) <= 9
 
 
 def test_a_jump_does_not_count_towards_the_rate():

@@ -70,6 +70,24 @@ def test_many_ranks_merge_into_one_paragraph(tmp_path):
     text = subprocess.run(command, capture_output=True, text=True, check=False).stdout
     assert text.count(" grows by ") == 1
     assert "also grows in ranks 9-39" in text
+    assert text.startswith("acl-guard: growth: 1 call site growing")
+
+
+def test_a_line_that_leaks_on_every_rank_is_listed_once(report, tmp_path):
+    for rank in range(12):
+        leak = {site(5)._replace(device=rank % 8): MIB * (3 if rank == 4 else 1)}
+        snapshot(leak, owner=process(rank, "exited")).dump(tmp_path / f"{rank}.aclrec")
+    _, text = report(tmp_path)
+    assert text.count("train.py:5 ") == 1
+    assert "3.0 MiB of device memory in 3 blocks on device 4 in rank 4" in text
+    assert "also in ranks 0-3, 5-11: 11.0 MiB of device memory in 11 blocks in all" in text
+
+
+@pytest.mark.parametrize("command", ["report", "top", "dump", "metrics"])
+def test_help_loads_nothing_heavy(command):
+    words = [sys.executable, "-X", "importtime", "-m", "acl_guard", command, "-h"]
+    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert not re.search(r"\| +(numpy|rich|plotly|prometheus_client)$", done.stderr, re.MULTILINE)
 
 
 def test_a_process_that_is_named_twice_counts_once(report, job):
