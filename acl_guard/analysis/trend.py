@@ -179,8 +179,8 @@ def _wanders(y: Floats, onset: int) -> bool:
     """Whether a random walk, which has no level to return to, could well have risen as far."""
     edges = blocks.edges_of(len(y), blocks.MOST)
     moves = np.diff(y[edges[1:] - 1])
-    if (moves < 0).mean() < 0.15 or not -moves.min() / 2 < moves.max() < -moves.min() * 2:
-        return False  # Steps and teeth go mostly one way.
+    if (moves < 0).mean() < 0.15 or np.abs(moves).max() > 6.5 * blocks.middle(np.abs(moves)):
+        return False  # It is made of steps, teeth or spikes.
     # Noise about a line undoes each move with the next, and the moves of a walk add up.
     adding_up = np.convolve(moves, np.ones(4), "valid").var() > 0.6 * 4 * moves.var()
     climb = moves[max(int(np.searchsorted(edges, onset, "right")) - 2, 0) :]
