@@ -1,4 +1,4 @@
-"""How fast `acl-guard doctor` reads a large plog, and whether its memory stays flat."""
+"""How fast `acl-guard doctor` reads a large plog or console, and whether its memory stays flat."""
 
 import json
 import os
@@ -23,6 +23,14 @@ FAILING = [
     "[api_c.cc:{n}]{tid} rtMemcpyAsync:ErrCode=107000, desc=[invalid value], InnerCode=0x7110001",
     "[error_message_manage.cc:53]{tid} FuncErrorReason:report error module_type=3, size={n}",
 ]
+CONSOLE = [
+    "RuntimeError: run:op.cpp:{n} NPU function error: call(), error code is 107000",
+    "[ERROR] 2026-03-04-10:MM:00 (PID:4242, Device:0, RankID:0) ERR00100 PTA call acl api failed",
+    "EE1001: [PID: 4242] 2026-03-04-10:MM:00.123.456 The argument is invalid. stream_id={s}",
+    "        Solution: 1.Check the input parameter range of the function.",
+    "        TraceBack (most recent call last):",
+    "        copy failed, size={n}, stream_id={s}[FUNC:MemCopy][FILE:api.cc][LINE:{n}]",
+]
 LAST_LINE = (
     "[ERROR] RUNTIME(4242,python3):2026-03-04-10:59:59.999.999 [api_c.cc:661]4242"
     " rtEventCreate:ErrCode=207007, desc=[driver error:no event resource]\n"
@@ -35,10 +43,16 @@ class Cost(NamedTuple):
     showed_progress: bool
 
 
+def prefix(level: str, at: int) -> str:
+    if level == "console":
+        return "[rank0]: "
+    return f"[{level}] RUNTIME(4242,python3):2026-03-04-10:MM:{at // 100:02}.{at % 1000:03}.123 "
+
+
 def write_log(path: Path, level: str, messages: list[str], size: int) -> None:
     chance = random.Random(0)
     lines = [
-        f"[{level}] RUNTIME(4242,python3):2026-03-04-10:MM:{at // 100:02}.{at % 1000:03}.123 "
+        prefix(level, at)
         + chance.choice(messages).format(
             n=chance.randrange(4000),
             s=chance.randrange(64),
@@ -57,7 +71,7 @@ def write_log(path: Path, level: str, messages: list[str], size: int) -> None:
 
 def measure(level: str, messages: list[str], size: int) -> Cost:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "plog-4242_20260304100000000.log")
+        path = Path(folder, "job.log" if level == "console" else "plog-4242_20260304100000000.log")
         write_log(path, level, messages, size)
         command = [sys.executable, "-m", "acl_guard", "doctor", "--json", path]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as doctor:
@@ -73,6 +87,7 @@ def main() -> None:
     for level, messages, size, target in (
         ("INFO", ROUTINE, 1000, 100),
         ("ERROR", FAILING, 200, 10),
+        ("console", CONSOLE, 100, 10),
     ):
         small, large = (measure(level, messages, mb * MB) for mb in (size // 20, size))
         print(

@@ -63,7 +63,8 @@ class Shape(NamedTuple):
 
     tone: Tone
     is_exception: bool
-    prefix_at: int | None
+    prefix: slice | None
+    """The innermost launcher's, which is the worker's."""
     pid_at: int | None
     time_at: int | None
 
@@ -73,9 +74,10 @@ def shape_of(text: str) -> Shape:
     return _study(text.encode().translate(_DIGITS_TO_ZERO))
 
 
-def prefix_of(text: str, shape: Shape) -> Prefix:
-    """The innermost launcher's prefix, which is the worker's."""
-    match = None if shape.prefix_at is None else _LAUNCHER.match(text, shape.prefix_at)
+@functools.lru_cache(1024)
+def read_prefix(text: str) -> Prefix:
+    """The parts of what a shape's `prefix` marks."""
+    match = _LAUNCHER.match(text)
     return Prefix(*match.groups("")) if match else Prefix()
 
 
@@ -83,8 +85,10 @@ def prefix_of(text: str, shape: Shape) -> Prefix:
 def _study(zeroed: bytes) -> Shape:
     text = zeroed.decode()
     prefixes = list(_LAUNCHER.finditer(text, 0, _LONGEST_PREFIX))
-    found = (prefixes[-1] if prefixes else None, BLOCK_PID.search(text), BLOCK_TIME.search(text))
-    prefix, pid, time = (match.start() if match else None for match in found)
+    prefix = slice(*prefixes[-1].span()) if prefixes else None
+    pid, time = (
+        m.start() if m else None for m in (BLOCK_PID.search(text), BLOCK_TIME.search(text))
+    )
     is_exception = bool(EXCEPTION.search(text))
     return Shape(_tone(text, is_exception), is_exception, prefix, pid, time)
 

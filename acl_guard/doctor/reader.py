@@ -77,7 +77,7 @@ class _Voice:
     in_error: bool = True
     block_ends: int = 1
     """The last line that may belong to its latest error. A lone pasted line is one too."""
-    exceptions: list[tuple[Signature, Evidence, float]] = field(default_factory=list)
+    exceptions: list[tuple[Signature, int, str, float]] = field(default_factory=list)
     """Python's line comes before the block that says whose error it is, and when."""
 
 
@@ -89,7 +89,7 @@ class _File:
         self._voices: dict[console.Prefix, _Voice] = {}
         self._traces = (DumpReader(), CompileReader(), BacktraceReader())
         self._structured = frozenset(facts.READERS).union(*(t.TERMS for t in self._traces))
-        self._own = self._voice(console.Prefix())
+        self._own = self._new_voice(console.Prefix())
         self._time = 0.0
         if self._pid is not None:
             self._switch(self._own, self._pid)
@@ -121,7 +121,7 @@ class _File:
             if signature.role == "recovery":
                 voice.process.recover(signature.overrides, voice.time or math.inf)
             elif is_exception:
-                voice.exceptions.append((signature, self._quote(number, text), self._time))
+                voice.exceptions.append((signature, number, text, self._time))
             elif voice.process.wants(signature.name, voice.time):
                 self._add(voice.process, signature, self._quote(number, text), voice.time)
         if not terms.isdisjoint(self._structured):
@@ -180,28 +180,28 @@ class _File:
             if (time := _seconds(*dated.groups())) > voice.time - CASCADE_SECONDS:
                 self._date(voice, time)
             voice.in_error = True
-        if named or dated:
+        if voice.exceptions and (named or dated):
             self._flush(voice, voice.time)
         return voice
 
     def _voice_of(self, text: str, shape: console.Shape | None, number: int) -> _Voice:
         voice = self._own
-        if shape and shape.prefix_at is not None and self._pid is None:
-            prefix = console.prefix_of(text, shape)
-            # `grep -n` before an indented line looks like srun's label, but never comes first.
-            is_grep = prefix.task.endswith(": ") and text.startswith(f"{prefix.task} ")
-            if not is_grep or prefix in self._voices:
-                voice = self._voice(prefix)
-        if voice.exceptions and number - voice.exceptions[0][1].line > _BLOCK_LINES:
+        if shape and shape.prefix and self._pid is None:
+            prefix = console.read_prefix(text[shape.prefix])
+            if known := self._voices.get(prefix):
+                voice = known
+            # `grep -n` before an indented line looks like srun's label, which never starts on one.
+            elif not (prefix.task.endswith(": ") and text.startswith(f"{prefix.task} ")):
+                voice = self._new_voice(prefix)
+        if voice.exceptions and number - voice.exceptions[0][1] > _BLOCK_LINES:
             self._flush(voice)
         return voice
 
-    def _voice(self, prefix: console.Prefix) -> _Voice:
-        if prefix not in self._voices:
-            pid, rank = (int(number) if number else None for number in prefix[:2])
-            process = ProcessLog(self._host, pid, rank, device=self._device)
-            self._logs.unidentified.append(process)
-            self._voices[prefix] = _Voice(process, identified=False)
+    def _new_voice(self, prefix: console.Prefix) -> _Voice:
+        pid, rank = (int(number) if number else None for number in (prefix.pid, prefix.rank))
+        process = ProcessLog(self._host, pid, rank, device=self._device)
+        self._logs.unidentified.append(process)
+        self._voices[prefix] = _Voice(process, identified=False)
         return self._voices[prefix]
 
     def _process(self, pid: int) -> ProcessLog:
@@ -227,11 +227,11 @@ class _File:
             voice.process.seen_at(time)
 
     def _flush(self, voice: _Voice, block_time: float = 0) -> None:
-        for signature, line, printed in voice.exceptions:
+        for signature, number, text, printed in voice.exceptions:
             # It is printed first but reports the outermost failure, so it goes after its block.
             time = (block_time or printed) + _AFTER_THE_BLOCK
             if voice.process.wants(signature.name, time):
-                self._add(voice.process, signature, line, time)
+                self._add(voice.process, signature, self._quote(number, text), time)
         voice.exceptions.clear()
 
     def _add(self, process: ProcessLog, signature: Signature, line: Evidence, time: float) -> None:

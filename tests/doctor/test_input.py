@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import subprocess
 import sys
 import tracemalloc
@@ -87,9 +88,13 @@ def test_a_large_log_is_read_in_flat_memory_with_true_line_numbers(diagnose):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_stdin_is_read(pack):
+def test_stdin_is_read_and_quoted_in_any_locale(pack):
     command = [sys.executable, "-m", "acl_guard", "doctor", "-"]
-    done = subprocess.run(command, input=pack(error(KERNEL).encode()), capture_output=True)
+    log, ascii_only = (
+        error(f"{KERNEL} caf\xe9").encode(),
+        os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    done = subprocess.run(command, input=pack(log), env=ascii_only, capture_output=True)
     assert (done.returncode, done.stderr) == (1, b"")
     assert b"Cause: kernel-fault\n" in done.stdout
     assert b"<stdin>:1\n" in done.stdout
