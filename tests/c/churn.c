@@ -56,7 +56,7 @@ static void *read_ledger(void *unused) {
         check_groups(groups, ag_group_slots(header, LOAD(&header->slot_count), groups, GROUPS));
         memset(groups, 0, sizeof groups);
         uint64_t serial = ag_gate_open() / 2;
-        check_groups(groups, ag_group_since(serial, groups, GROUPS));
+        check_groups(groups, ag_group_within(&serial, 1, groups, GROUPS));
         ag_anything_since(serial);
         ag_reset_peaks();
         ag_step();
