@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import gc
 import itertools
 import math
@@ -34,7 +35,10 @@ _LettingGo = Callable[[], AbstractContextManager[object]]
 # These leave a block's own handles in doubt. The other gaps are about what came before it.
 _BLINDING = ("lost-records", "lost-hooks", "unknown-function")
 
-_CLEAN = Verdict()
+CLEAN = Verdict()
+"""What a gate gives when there was nothing to look at."""
+
+_first_torch_mark = functools.cache(torch.mark)
 _numbers = itertools.count()
 _open: dict[int, Gate] = {}
 _lock = threading.RLock()
@@ -53,13 +57,13 @@ class Gate:
 
     def __init__(self, *, strict: bool = False) -> None:
         loader.watch()
-        self._strict, self._pid = strict, os.getpid()
+        self._strict = strict
         self._calls_before = own.header().call_count if strict else 0
         self.number = next(_numbers) % (2**32 - 1) + 1
         self._unrelated: dict[int, Gate] = {}
         self._findings: dict[object, Finding] = {}
         self._end: float = math.inf
-        self._torch_start = torch.mark()
+        self._torch_start = _mark_torch()
         self._torch_left: torch.Mark | None = None
         self._torch_away: list[tuple[torch.Mark, torch.Mark]] = []
         with _lock:
@@ -73,7 +77,7 @@ class Gate:
     def suspend(self) -> None:
         """Look away, as while a generator's consumer runs. Tasks started in it are still seen."""
         self.block.suspend()
-        self._torch_left = torch.mark()
+        self._torch_left = _mark_torch()
         self._bounds.append(lib.ag_gate_open())
         if own.header().last_finding > self._bounds[-2]:
             self._note_findings()  # The ledger may have forgotten them by the end.
@@ -91,18 +95,21 @@ class Gate:
     def close(self, letting_go: _LettingGo = contextlib.nullcontext) -> Verdict:
         """End the block and judge it. If something may be open, look again inside `letting_go`."""
         self.block.leave()
-        verdict = _CLEAN
+        verdict = CLEAN
         try:
             has_news = lib.ag_anything_since(self._bounds[0]) or "torch_npu" in sys.modules
-            if (has_news or self._strict) and self._pid == os.getpid():
+            if (has_news or self._strict) and _open.get(self.number) is self:  # Not after a fork.
                 verdict = self._judge(letting_go)
         finally:
-            self.abandon(left_nothing=not (verdict.leaks or verdict.findings or verdict.suppressed))
+            self._retire(left_nothing=not (verdict.leaks or verdict.findings or verdict.suppressed))
         return verdict
 
-    def abandon(self, *, left_nothing: bool = False) -> None:
+    def abandon(self) -> None:
         """End the block without judging it."""
         self.block.leave()
+        self._retire(left_nothing=False)
+
+    def _retire(self, *, left_nothing: bool) -> None:
         with _lock:
             if _open.pop(self.number, None) and self._unrelated:
                 self._end = own.header().serial
@@ -165,6 +172,14 @@ class Gate:
         return verdict
 
 
+def _mark_torch() -> torch.Mark:
+    """Until torch_npu is imported it holds nothing, so one mark does for every gate."""
+    if "torch_npu" in sys.modules:
+        _first_torch_mark.cache_clear()
+        return torch.mark()
+    return _first_torch_mark()
+
+
 def _has_open(verdict: Verdict) -> bool:
     return any(not group.reclaimed for group in verdict.leaks)
 
@@ -186,7 +201,7 @@ def _conclude(gate: Gate, error: BaseException | None) -> None:
     __tracebackhide__ = True
     if error is not None:
         gate.abandon()
-    elif (verdict := gate.close()) is not _CLEAN and verdict.exit_code:
+    elif (verdict := gate.close()) is not CLEAN and verdict.exit_code:
         raise LeakError(describe(verdict), verdict.leaks, verdict.findings)
 
 
@@ -243,6 +258,7 @@ def _forget_parent() -> None:
     global _lock
     _lock = threading.RLock()
     _open.clear()
+    _first_torch_mark.cache_clear()
 
 
 os.register_at_fork(after_in_child=_forget_parent)

@@ -12,7 +12,7 @@ from acl_guard.errors import InputError, LeakError
 from acl_guard.guards import pools, release
 from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
-from acl_guard.ledger.model import Group
+from acl_guard.ledger.model import Group, Site
 from acl_guard.ledger.snapshot import merge
 from acl_guard.report.text import format_group, plural
 from acl_guard.testing import torch
@@ -72,10 +72,14 @@ def _held(start: torch.Mark, expected: Counter[tuple[str, str]]) -> list[Group]:
 def _open_groups(start: torch.Mark) -> list[Group]:
     """Without the events of pools, which fill slowly and have a bound of their own."""
     release.drain()
-    groups = own.groups_within([0], lambda *_: True)
-    groups = [g for g in groups if not (g.reclaimed or g.site.held == "event pool")]
-    groups += torch.leaks_since(start)
-    return suppress(Verdict(leaks=groups)).leaks if groups else []
+    now = own.snapshot()
+    groups = [group for group in now.by_site() if group.site.held != "event pool"]
+    verdict = suppress(Verdict(leaks=groups + torch.leaks_since(start)))
+    if verdict.suppressed:
+        return verdict.leaks
+    # Only torch's total covers the tensors of `keep` blocks.
+    totals = ((device.index, device.torch_allocated) for device in now.devices)
+    return verdict.leaks + [Group(Site("torch_memory", (), at), 1, n) for at, n in totals if n]
 
 
 def _totals(groups: list[Group]) -> Counter[tuple[str, str]]:
@@ -99,5 +103,7 @@ def _growth_error(
     changes = merge([*held, *before])
     grown = [g for g in changes if g.kind in kinds and (g.count > 0 or g.bytes > 0)]
     lines = [f"growth: {plural(repeats, 'call')} after the warm-up grew {', '.join(amounts)}", ""]
-    lines += [f"  {line}" for group in grown[:_MOST_SHOWN] for line in format_group(group)]
+    lines += [
+        f"  {line}" for group in grown[:_MOST_SHOWN] if group.stack for line in format_group(group)
+    ]
     return LeakError("\n".join(lines).rstrip(), grown)

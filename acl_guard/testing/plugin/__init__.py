@@ -12,6 +12,7 @@ import pytest
 if TYPE_CHECKING:
     from acl_guard.testing.plugin.gating import Gating
 
+_GATING = "acl_guard.gating"
 _MARKERS = {
     "acl_no_leaks": ": fail if the test leaks an ACL handle or misuses the runtime",
     "acl_allow_leaks": "(reason): excuse the test's leaks and misuse",
@@ -50,19 +51,18 @@ def pytest_configure(config: pytest.Config) -> None:
         _gating(config).gates_all = True
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """Act on the markers of the selected tests, those that other hooks have added included."""
-    for item in items:
-        names = {mark.name for mark in item.iter_markers()}
-        if not names.isdisjoint(("acl_no_leaks", "acl_limit")):
-            gating = _gating(config)
-            if "acl_no_leaks" in names:
-                gating.gated_fixtures.update(getattr(item, "fixturenames", ()))
-        if "acl_sim" in names and not config.pluginmanager.has_plugin("acl_guard.simulator"):
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """Act on the markers of the selected tests, those that hooks have added included."""
+    config, plugins = session.config, session.config.pluginmanager
+    for item in session.items:
+        marks = [mark for mark in item.iter_markers() if mark.name in _MARKERS]
+        names = {mark.name for mark in marks}
+        if names & {"acl_no_leaks", "acl_limit"} or (names and plugins.has_plugin(_GATING)):
+            _gating(config).add_marked(item, marks)
+        if "acl_sim" in names and not plugins.has_plugin("acl_guard.simulator"):
             from acl_guard.testing.plugin import simulator
 
-            config.pluginmanager.register(simulator, "acl_guard.simulator")
+            plugins.register(simulator, "acl_guard.simulator")
 
 
 @pytest.fixture
@@ -112,11 +112,11 @@ def _attach_if_asked(config: pytest.Config, options: object) -> None:
 def _gating(config: pytest.Config) -> Gating:
     from acl_guard.testing.plugin.gating import Gating
 
-    gating = config.pluginmanager.get_plugin("acl_guard.gating")
+    gating = config.pluginmanager.get_plugin(_GATING)
     if not isinstance(gating, Gating):
         with _usage_errors():
             gating = Gating(config)
-        config.pluginmanager.register(gating, "acl_guard.gating")
+        config.pluginmanager.register(gating, _GATING)
     return gating
 
 

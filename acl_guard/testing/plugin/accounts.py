@@ -12,8 +12,10 @@ from typing import NamedTuple
 import pytest
 
 from acl_guard.errors import AclGuardError
-from acl_guard.testing.gate import Gate, describe
+from acl_guard.testing.gate import CLEAN, Gate, describe
 from acl_guard.testing.plugin.limits import Limits
+
+_Node = pytest.Item | pytest.Collector
 
 
 class Charge(NamedTuple):
@@ -28,8 +30,10 @@ class Charge(NamedTuple):
 class Account:
     """A gate, which looks only while its owner is the one that is running."""
 
-    def __init__(self, name: str, *, is_gated: bool, limits: Limits | None = None) -> None:
-        self.name, self.is_gated, self._limits = name, is_gated, limits
+    def __init__(
+        self, name: str, node: _Node, *, is_gated: bool, limits: Limits | None = None
+    ) -> None:
+        self.name, self._node, self._is_gated, self._limits = name, node, is_gated, limits
         self.has_failed = False
         self.suppressed = 0
         self.is_looking = True
@@ -63,12 +67,12 @@ class Account:
             verdict = self._gate.close(lambda: _letting_go(ended))
         except (AclGuardError, Warning) as error:  # A warning that is configured to be an error.
             return Charge(self.name, 0, 0, str(error))
-        if self.has_failed:
+        if self.has_failed or (verdict is CLEAN and not self._limits):
             return None
         parts = self._limits.excesses() if self._limits else []
         parts = [f"limit: {'; '.join(parts)}"] if parts else []
         leaks = []
-        if self.is_gated:
+        if self._is_gated and not _is_excused(self._node):
             self.suppressed = verdict.suppressed
             if verdict.leaks or verdict.findings or verdict.gaps:
                 leaks, parts = verdict.leaks, [describe(verdict), *parts]
@@ -78,9 +82,17 @@ class Account:
         return Charge(self.name, nbytes, handles, "\n\n".join(parts))
 
 
+def _is_excused(node: _Node) -> bool:
+    """The closest of the two markers decides."""
+    for mark in node.iter_markers():
+        if mark.name in ("acl_allow_leaks", "acl_no_leaks"):
+            return mark.name == "acl_allow_leaks"
+    return False
+
+
 def forget_last_error() -> None:
     """pytest keeps a failure's traceback, and with it the test's locals, into the next test."""
-    if hasattr(sys, "last_value"):
+    if "last_value" in vars(sys):
         with _letting_go(None):
             for name in ("last_type", "last_value", "last_traceback", "last_exc"):
                 vars(sys).pop(name, None)

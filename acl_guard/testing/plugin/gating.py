@@ -28,12 +28,14 @@ class Gating:
     def __init__(self, config: pytest.Config) -> None:
         loader.watch()
         self.gates_all = False
-        self.gated_fixtures: set[str] = set()
+        self._marks: dict[pytest.Item, list[pytest.Mark]] = {}
+        self._gated_fixtures: set[str] = set()
         """The names of those that a marked test uses."""
         self._item: pytest.Item | None = None
+        self._ending: pytest.Item | None = None
         self._test: Account | None = None
-        self._limits: Limits | None = None
-        self._is_gated = self._is_tearing_down = self._has_seen_calls = False
+        self._bad_marker = ""
+        self._has_told_all = False
         self._running: list[Account] = []
         """Only the last is looking. Those before it are waiting for it."""
         self._finished: list[Account] = []
@@ -41,6 +43,12 @@ class Gating:
         self._suppressed = 0
         config.add_cleanup(functools.partial(setattr, Gate, "suppressions", Gate.suppressions))
         Gate.suppressions = _load_suppressions(config)
+
+    def add_marked(self, item: pytest.Item, marks: list[pytest.Mark]) -> None:
+        """Take note of a test's markers, closest first."""
+        self._marks[item] = marks
+        if any(mark.name == "acl_no_leaks" for mark in marks):
+            self._gated_fixtures.update(getattr(item, "fixturenames", ()))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -53,9 +61,9 @@ class Gating:
             self._begin_test(node)
             return (yield)
         self._settle()
-        is_gated = self.gates_all or fixturedef.argname in self.gated_fixtures
+        is_gated = self.gates_all or fixturedef.argname in self._gated_fixtures
         self._pause()
-        account = Account(_name_of(request), is_gated=is_gated and not _is_excused(node))
+        account = Account(_name_of(request), node, is_gated=is_gated)
         self._running.append(account)
         # Finalizers run last in, first out: so these two enclose the fixture's own.
         request.addfinalizer(functools.partial(self._end_teardown, account))
@@ -68,43 +76,32 @@ class Gating:
             self._step_out()
             request.addfinalizer(functools.partial(self._begin_teardown, account))
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
-        """Read the test's markers. If it has no fixtures of its own, open its account too."""
-        __tracebackhide__ = True
-        self._is_gated, self._limits = self.gates_all, None
-        if marks := [mark for mark in item.iter_markers() if mark.name.startswith("acl_")]:
-            self._is_gated |= any(mark.name == "acl_no_leaks" for mark in marks)
-            self._limits = _read_limits(marks)
-        yield
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        """Open the account of a test that has no fixtures of its own."""
         self._begin_test(item)
+        if self._bad_marker:
+            pytest.fail(self._bad_marker, pytrace=False)
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
-        """Judge the test, and the wider fixtures that end with it."""
-        __tracebackhide__ = True
-        self._item, self._is_tearing_down = item, True
-        try:
-            return (yield)
-        except BaseException:
-            if self._test in self._running:  # Else it was judged before a wider fixture failed.
-                self._note_failure()
-            raise
-        finally:
-            self._settle()
-            self._item, self._is_tearing_down = None, False
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """Put the charges on the teardown's report. Outermost, so that xfail cannot hide them."""
-        report = yield
-        if call.when == "teardown":
-            self._complete(item, report)
-        elif call.excinfo or not report.passed:
-            self._note_failure()
-        return report
+    ) -> pytest.TestReport | None:
+        """Follow the test's phases. After the last, make the report if it has news to carry."""
+        test = self._test
+        if call.excinfo and test:
+            test.has_failed = True
+        if call.when != "teardown":
+            return None
+        self._settle()
+        self._item = self._ending = self._test = None
+        if self._charges or self._suppressed or not self._has_told_all:
+            return self._report(item, call, was_watched=bool(test and not test.has_failed))
+        return None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> None:
+        """From here on, the first wider fixture to be torn down marks the end of the test."""
+        self._ending = item
 
     def pytest_unconfigure(self) -> None:
         """After an interrupt, leave no gate open for a program that goes on."""
@@ -114,10 +111,18 @@ class Gating:
     def _begin_test(self, item: pytest.Item) -> None:
         if self._item is item:
             return
-        self._settle()
-        self._item = item
-        if self._is_gated or self._limits:
-            self._test = Account(item.nodeid, is_gated=self._is_gated, limits=self._limits)
+        if self._finished:
+            self._settle()
+        self._item, self._bad_marker = item, ""
+        is_gated, limits = self.gates_all, None
+        if marks := self._marks.get(item):
+            is_gated |= any(mark.name == "acl_no_leaks" for mark in marks)
+            try:
+                limits = _read_limits(marks)
+            except InputError as error:  # Raising it now could spoil a fixture for later tests.
+                self._bad_marker = str(error)
+        if is_gated or limits:
+            self._test = Account(item.nodeid, item, is_gated=is_gated, limits=limits)
             self._running.append(self._test)
 
     def _begin_teardown(self, account: Account) -> None:
@@ -139,35 +144,32 @@ class Gating:
         if self._running:
             self._running[-1].resume()
 
-    def _note_failure(self) -> None:
-        if self._test:
-            self._test.has_failed = True
-
     def _settle(self) -> None:
         """Judge whoever has finished, before a wider fixture can release what they left."""
-        ended = self._item if self._is_tearing_down else None
-        if ended:
+        if ended := self._ending:
             forget_last_error()
             if self._test and self._running == [self._test]:
-                self._test.is_gated = self._test.is_gated and not _is_excused(ended)
                 self._finished.append(self._running.pop())
-        while self._finished:
-            account = self._finished.pop(0)
+        finished, self._finished = self._finished, []
+        for account in finished:
             if charge := account.settle(ended):
                 is_test = account is self._test
                 message = charge.message if is_test else f"{account.name}: {charge.message}"
                 self._charges.append(charge._replace(message=message))
             self._suppressed += account.suppressed
 
-    def _complete(self, item: pytest.Item, report: pytest.TestReport) -> None:
-        test, charges, suppressed = self._test, self._charges, self._suppressed
-        self._test, self._charges, self._suppressed = None, [], 0
-        self._has_seen_calls = self._has_seen_calls or own.header().call_count > 0
-        was_watched = self.gates_all or bool(test and not test.has_failed)
-        record = was_watched, self._has_seen_calls, suppressed, list(map(tuple, charges))
-        vars(report)["acl_guard"] = record
+    def _report(
+        self, item: pytest.Item, call: pytest.CallInfo[None], *, was_watched: bool
+    ) -> pytest.TestReport:
+        charges, suppressed = self._charges, self._suppressed
+        self._charges, self._suppressed = [], 0
+        was_watched, has_seen_calls = was_watched or self.gates_all, own.header().call_count > 0
+        self._has_told_all |= was_watched and has_seen_calls
+        report = pytest.TestReport.from_item_and_call(item, call)
+        vars(report)["acl_guard"] = was_watched, has_seen_calls, suppressed, [*map(tuple, charges)]
         if charges:
             _fail(item, report, "\n\n".join(charge.message for charge in charges))
+        return report
 
 
 def _load_suppressions(config: pytest.Config) -> list[suppressions.Suppression]:
@@ -187,26 +189,18 @@ def _name_of(request: pytest.FixtureRequest) -> str:
     return f"{request.scope} fixture {request.fixturename}{case}{where}"
 
 
-def _is_excused(node: pytest.Item | pytest.Collector) -> bool:
-    """The closest of the two markers decides."""
-    for mark in node.iter_markers():
-        if mark.name in ("acl_allow_leaks", "acl_no_leaks"):
-            return mark.name == "acl_allow_leaks"
-    return False
-
-
 def _read_limits(marks: list[pytest.Mark]) -> Limits | None:
     """Check a test's markers, and give its limits."""
     for mark in marks:
         if mark.name == "acl_allow_leaks" and not (mark.args or mark.kwargs.get("reason")):
-            pytest.fail("acl_allow_leaks needs a reason=, for whoever reads it.", pytrace=False)
+            raise InputError("acl_allow_leaks needs a reason=, for whoever reads it.")
         if mark.name == "acl_no_leaks" and (mark.args or mark.kwargs):
-            pytest.fail("acl_no_leaks takes no arguments.", pytrace=False)
+            raise InputError("acl_no_leaks takes no arguments.")
+    bounds = [mark for mark in marks if mark.name == "acl_limit"]
     try:
-        bounds = [mark for mark in marks if mark.name == "acl_limit"]
         return Limits(bounds) if bounds else None
     except InputError as error:
-        raise pytest.fail.Exception(f"Bad acl_limit: {error}", pytrace=False) from None
+        raise InputError(f"Bad acl_limit: {error}") from None
 
 
 def _fail(item: pytest.Item, report: pytest.TestReport, message: str) -> None:
@@ -218,4 +212,3 @@ def _fail(item: pytest.Item, report: pytest.TestReport, message: str) -> None:
     except pytest.fail.Exception:
         report.longrepr = item.repr_failure(pytest.ExceptionInfo.from_current())
     report.outcome = "failed"
-    vars(report).pop("wasxfail", None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 from pathlib import Path
@@ -26,9 +27,13 @@ def choose() -> None:
     if not loader.is_simulator(os.environ.get("ACL_GUARD_RUNTIME", "")):
         os.environ["ACL_GUARD_RUNTIME"] = "sim"
     sim.settings()
-    folder, others = str(Path(sim.library_path()).parent), os.environ.get("LD_LIBRARY_PATH", "")
-    if others.split(os.pathsep)[0] != folder:
-        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, [folder, others]))
+    folder, others = Path(sim.library_path()).parent, os.environ.get("LD_LIBRARY_PATH", "")
+    if others.split(":")[0] != str(folder):
+        os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [str(folder), others]))
+    # This process read that variable when it started. It still finds a loaded library by name.
+    for library in sorted(folder.glob("lib*.so")):
+        ctypes.CDLL(str(library))
+    os.environ.pop("ASCEND_HOME_PATH", None)  # torch_npu would load parts of CANN from there.
 
 
 def lend(item: pytest.Item) -> ModuleType:

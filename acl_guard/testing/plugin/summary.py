@@ -37,7 +37,7 @@ class Summary:
         config = session.config
         runs_tests = not (hasattr(config, "workerinput") or config.getoption("setuponly", False))
         self._is_blind = runs_tests and self._was_watching and not self._has_seen_calls
-        if self._is_blind and session.exitstatus == pytest.ExitCode.OK:
+        if (self._is_blind or self._charges) and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
