@@ -42,7 +42,7 @@ int ag_layout(void);
 
 /* Hook what is loaded, and from now on what gets loaded. Call only from a library initialiser. */
 void ag_attach(void);
-/* Make guards call the loaded library at `path`. */
+/* Make guards call the loaded library at `path`, which the caller keeps open. */
 void ag_use_runtime(const char *path);
 /* The file that provides `function`, or NULL if none does. */
 const char *ag_provider(int function);

@@ -19,7 +19,7 @@ typedef struct {
 
 typedef struct {
     size_t index, skip;
-    bool found_new, patched;
+    bool found_new, patched, has_silent_runtime;
 } scan;
 
 uint64_t ag_unload_count;
@@ -131,8 +131,10 @@ static int hook_module(struct dl_phdr_info *info, size_t size, void *data) {
     ag_module module;
     if (job->index++ < job->skip || !ag_module_open(&module, info))
         return 0;
-    if (ag_module_find(&module, "aclrtMalloc"))
+    if (ag_module_find(&module, "aclrtMalloc")) {
         list_new_functions(&module);
+        job->has_silent_runtime |= !ag_module_imports(&module, "__gmon_start__");
+    }
     for (int function = FN_NONE + 1; function < FN_COUNT; function++) {
         ElfW(Sym) *symbol = ag_module_find(&module, ag_rows[function].name);
         if (symbol)
@@ -175,8 +177,9 @@ static void forget_unloaded(void) {
     modules_scanned = 0;
 }
 
-/* New modules are last in the loader's list, so the ones already seen are passed over. */
-static void hook_new_modules(bool is_late) {
+/* New modules are last in the loader's list, so the ones already seen are passed over. With
+ * `by_chance`, a runtime that does not announce itself may have been in use for some time. */
+static void hook_new_modules(bool is_late, bool by_chance) {
     loader_counts counts;
     ag_each_module(read_counts, &counts);
     if (counts.adds == scanned.adds)
@@ -188,6 +191,7 @@ static void hook_new_modules(bool is_late) {
     scan job = {.skip = modules_scanned};
     ag_each_module(hook_module, &job);
     modules_scanned = job.index;
+    is_late |= by_chance && job.has_silent_runtime;
     if (job.patched)
         ag_rebind(is_late);
     if (job.patched && is_late)
@@ -212,12 +216,12 @@ static void attach(bool is_late) {
         ag_hide_frames(path);
     }
     store_release(&is_attached, true);
-    hook_new_modules(is_late);
+    hook_new_modules(is_late, false);
 }
 
 void ag_attach(void) {
     if (is_attached)
-        hook_new_modules(false);
+        hook_new_modules(false, false);
     else
         attach(true);
     ag_python_find();
@@ -232,7 +236,7 @@ bool ag_is_preloaded(char *const *environment) {
 
 EXPORT void __gmon_start__(void) {
     if (is_attached)
-        hook_new_modules(false);
+        hook_new_modules(false, true);
     else if (ag_is_preloaded(environ))
         attach(false);
 }
@@ -283,13 +287,15 @@ void ag_check_hooks(void) {
 }
 
 void ag_use_runtime(const char *path) {
-    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD); /* Kept open, for the guards. */
+    void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
     for (int function = FN_NONE + 1; library && function < FN_spare1; function++) {
         ag_address found = (ag_address)dlsym(library, ag_rows[function].name);
         int bank = found ? bank_at(function, (uintptr_t)found) : AG_BANKS;
         if (found)
             store_release(&ag_entry[function], bank < AG_BANKS ? ag_real[bank][function] : found);
     }
+    if (library)
+        dlclose(library);
     dlerror();
 }
 

@@ -25,6 +25,7 @@ int ag_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *da
 bool ag_module_open(ag_module *module, const struct dl_phdr_info *info);
 /* The function that the module exports as `name`, or NULL. */
 ElfW(Sym) * ag_module_find(const ag_module *module, const char *name);
+bool ag_module_imports(const ag_module *module, const char *name);
 size_t ag_module_symbol_count(const ag_module *module);
 /* Replace `old` with `new` in a word of the module, whatever its page's protection. False if the
  * kernel refuses. Needs the loader's lock, or a module that is being relocated would be sealed. */

@@ -6,7 +6,7 @@
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 2,
+    AG_LAYOUT = 3,
     AG_MAX_FUNCTIONS = 192,
     AG_MAX_KINDS = 32,
     AG_MAX_DEVICES = 64,

@@ -60,11 +60,45 @@ static bool was_swept_away(const ag_remembered *dead) {
     return ending->kind != dead->kind;
 }
 
+static bool sees_every_call(const ag_ledger *ledger) {
+    unsigned harmless = 1u << AG_GAP_FILE_FULL | 1u << AG_GAP_NO_PYTHON_STACKS;
+    return !(load_relaxed(&ledger->header->gaps) & ~harmless);
+}
+
+/* Whether something that we do not book may have been given a dead handle's address. */
+static bool may_be_reused(const ag_call *call, ag_kind kind) {
+    const ag_ledger *ledger = call->thread->ledger;
+    const ag_header *header = ledger->header;
+    if (!sees_every_call(ledger) || ag_traits[kind] & OTHER_SOURCES)
+        return true;
+    if (kind == KIND_STREAM)
+        return header->successes[FN_aclrtCtxGetCurrentDefaultStream];
+    /* A copy also takes pageable memory, and imported memory, which goes by its key. */
+    return call->row->memory && (kind == KIND_HOST_MEMORY || header->usage[KIND_IPC_MEMORY].count);
+}
+
+/* Where the address may have a new owner, the finding stands only if the call fails or crashes. */
+static void find_dead(ag_call *call, enum ag_misuse misuse, const ag_remembered *dead) {
+    if (!may_be_reused(call, dead->kind))
+        ag_find(call, misuse, dead->site, dead->ending);
+    else if (!call->has_finding)
+        call->suspicion = ag_find(call, misuse, dead->site, dead->ending);
+}
+
+static bool is_default_context(const ag_ledger *ledger, uint64_t context) {
+    const ag_device *devices = ledger->header->devices;
+    for (const ag_device *device = devices; device < devices + AG_MAX_DEVICES; device++)
+        if (device->set_count && device->default_context == context)
+            return true;
+    return false;
+}
+
 static void check_alive(ag_call *call, ag_kind kind, uint64_t handle) {
     ag_ledger *ledger = call->thread->ledger;
     const ag_remembered *dead = handle ? ag_recall(ledger, kind, handle) : NULL;
-    if (dead && !ag_slot_find(ledger, kind, handle))
-        ag_find(call, AG_USE_AFTER_RELEASE, dead->site, dead->ending);
+    if (dead && !ag_slot_find(ledger, kind, handle) &&
+        !(kind == KIND_CONTEXT && is_default_context(ledger, handle)))
+        find_dead(call, AG_USE_AFTER_RELEASE, dead);
 }
 
 static void check_memory(ag_call *call, uint64_t address) {
@@ -81,7 +115,7 @@ static void check_memory(ag_call *call, uint64_t address) {
             return;
         }
     }
-    ag_find(call, AG_USE_AFTER_RELEASE, dead->site, dead->ending);
+    find_dead(call, AG_USE_AFTER_RELEASE, dead);
 }
 
 static ag_suspicion find_no_context(ag_call *call) {
@@ -137,17 +171,17 @@ void ag_check_dead_release(ag_call *call, uint64_t handle) {
     if (call->suspicion.finding && (dead || other)) { /* The handle is the graver fault. */
         ag_retract(call->suspicion);
         call->suspicion.finding = NULL;
+        call->has_finding = false;
     }
 
-    if (dead) {
-        enum ag_misuse misuse = was_swept_away(dead) ? AG_RELEASE_AFTER_RESET : AG_DOUBLE_RELEASE;
-        ag_find(call, misuse, dead->site, dead->ending);
+    /* These two share their address with the memory or range that they were made on. */
+    if (dead && (!other || kind == KIND_MAPPING || kind == KIND_REGISTERED_MEMORY)) {
+        find_dead(call, was_swept_away(dead) ? AG_RELEASE_AFTER_RESET : AG_DOUBLE_RELEASE, dead);
     } else if (other) {
         ag_find(call, AG_WRONG_RELEASE, other->site, (ag_ending){0});
     } else if (!(ag_traits[kind] & OTHER_SOURCES)) {
-        unsigned harmless = 1u << AG_GAP_FILE_FULL | 1u << AG_GAP_NO_PYTHON_STACKS;
         call->is_unknown = true;
-        if (!call->has_finding && !(load_relaxed(&ledger->header->gaps) & ~harmless))
+        if (!call->has_finding && sees_every_call(ledger))
             call->suspicion = ag_find(call, AG_UNKNOWN_RELEASE, 0, (ag_ending){0});
     }
 }

@@ -119,6 +119,17 @@ ElfW(Sym) * ag_module_find(const ag_module *module, const char *name) {
     return index ? &module->symbols[index] : NULL;
 }
 
+bool ag_module_imports(const ag_module *module, const char *name) {
+    for (size_t table = 0; table < LENGTH(module->relocations); table++) {
+        for (size_t at = 0; at < module->relocations[table].count; at++) {
+            size_t index = ELF64_R_SYM(module->relocations[table].entries[at].r_info);
+            if (strcmp(module->strings + module->symbols[index].st_name, name) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
 size_t ag_module_symbol_count(const ag_module *module) {
     if (module->sysv_hash)
         return module->sysv_hash[1];

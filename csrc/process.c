@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -21,7 +22,7 @@ static struct {
 } libc;
 
 static pid_t first_pid;
-static char job_file[PATH_MAX];
+static char job_folder[PATH_MAX - 64], job_name[32], job_file[PATH_MAX];
 
 __attribute__((constructor)) static void start_process(void) {
     if (first_pid)
@@ -34,8 +35,11 @@ __attribute__((constructor)) static void start_process(void) {
     libc.popen = dlsym(RTLD_NEXT, "popen");
     first_pid = getpid();
     const char *folder = getenv("ACL_GUARD_DIR"), *job = getenv("ACL_GUARD_JOB");
-    if (folder && job)
-        snprintf(job_file, sizeof job_file, "%s/%s.job", folder, job);
+    if (folder && job) {
+        snprintf(job_folder, sizeof job_folder, "%s", folder);
+        snprintf(job_name, sizeof job_name, "%s", job);
+        snprintf(job_file, sizeof job_file, "%s/%s.job", job_folder, job_name);
+    }
 }
 
 /* This only writes: releasing here would race the runtime's own destructors. */
@@ -59,12 +63,16 @@ EXPORT void _Exit(int status) {
     _exit(status);
 }
 
-static bool has_job(char *const *environment) {
-    int found = 0;
+static bool has_setting(char *const *environment, const char *start, const char *value) {
     for (; environment && *environment; environment++)
-        found += !strncmp(*environment, "ACL_GUARD_JOB=", 14) +
-                 !strncmp(*environment, "ACL_GUARD_DIR=", 14);
-    return found >= 2;
+        if (strncmp(*environment, start, strlen(start)) == 0)
+            return strcmp(*environment + strlen(start), value) == 0;
+    return false;
+}
+
+static bool has_job(char *const *environment) {
+    return has_setting(environment, "ACL_GUARD_JOB=", job_name) &&
+           has_setting(environment, "ACL_GUARD_DIR=", job_folder);
 }
 
 /* Tell `run` of a program that starts out of its sight. Safe between fork and exec. */
@@ -100,6 +108,35 @@ EXPORT int execv(const char *path, char *const args[]) {
 EXPORT int execvp(const char *file, char *const args[]) {
     return execvpe(file, args, environ);
 }
+
+/* The C library's own would reach the kernel without passing through the functions above. */
+static int exec_listed(__typeof__(execve) *exec, const char *path, const char *first, va_list rest,
+                       bool has_environment) {
+    va_list counting;
+    va_copy(counting, rest);
+    size_t count = 1;
+    for (const char *arg = first; arg; arg = va_arg(counting, const char *))
+        count++;
+    va_end(counting);
+
+    char *args[count];
+    for (size_t at = 0; at < count; at++)
+        args[at] = at ? va_arg(rest, char *) : (char *)first;
+    return exec(path, args, has_environment ? va_arg(rest, char *const *) : environ);
+}
+
+#define EXEC_LISTED(name, exec, has_environment)                                                   \
+    EXPORT int name(const char *path, const char *first, ...) {                                    \
+        va_list rest;                                                                              \
+        va_start(rest, first);                                                                     \
+        int result = exec_listed(exec, path, first, rest, has_environment);                        \
+        va_end(rest);                                                                              \
+        return result;                                                                             \
+    }
+
+EXEC_LISTED(execl, execve, false)
+EXEC_LISTED(execle, execve, true)
+EXEC_LISTED(execlp, execvpe, false)
 
 EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
                        const posix_spawnattr_t *attributes, char *const args[],

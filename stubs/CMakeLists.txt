@@ -45,7 +45,7 @@ endfunction()
 
 # One library that exports everything, as up to CANN 8.2.
 vendor_library(sim_ascendcl sim ascendcl PARTS runtime model weights_direct dvpp nnop op linkage)
-foreach(name acl_dvpp nnopbase acl_op_compiler)
+foreach(name acl_rt acl_dvpp nnopbase acl_op_compiler)
     vendor_library(sim_${name} sim ${name} PARTS empty NEEDS sim_ascendcl)
 endforeach()
 

@@ -55,3 +55,12 @@ def compile_c(source, *flags, link=True):
     libraries = [f"-L{folder}", "-lascendcl"] * link
     subprocess.run(["cc", "-w", "-fPIC", *flags, source, "-o", output, *libraries], check=True)
     return output
+
+
+def fake_runtime(path, *flags):
+    """Build a library that passes for CANN, at `path`."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    source = Path(__file__).with_name("fake_runtime.c")
+    options = ["-w", "-fPIC", "-shared", f"-Wl,-soname,{Path(path).name}", *flags]
+    subprocess.run(["cc", *options, source, "-o", path], check=True)
+    return path

@@ -78,6 +78,8 @@ def judge(snapshots: Iterable[Snapshot], suppressions: Sequence[Suppression] = (
             found.calls[function] = found.calls.get(function, 0) + count
     if not used:
         found.gaps.append("No ACL call was seen, so there is nothing to judge.")
+    elif all(s.calls and not (s.coverage.calls or s.groups or s.findings) for s in used):
+        found.gaps.append("No ACL call succeeded. Check the runtime with `acl-guard info`.")
     ordered = replace(found, leaks=largest_first(found.leaks), held=largest_first(found.held))
     return ordered.without(suppressions)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from acl_guard.errors import InputError
+from acl_guard.ledger.findings import CODES
 from acl_guard.ledger.model import Finding, Frame, Group
 from acl_guard.runtime.core import KINDS
 
@@ -39,15 +41,15 @@ class Suppression:
         return (
             any(fnmatchcase(kind, self.kind or "*") for kind in kinds)
             and _any_path(self.file, (frame.file for frame in frames))
-            and _any_path(self.library, (frame.library for frame in frames))
-            and (not self.function or any(fnmatchcase(f.function, self.function) for f in frames))
+            and _any_path(self.library, (name for f in frames for name in _versions(f.library)))
+            and (not self.function or any(_is_function(self.function, f.function) for f in frames))
         )
 
 
 def load(path: str | os.PathLike[str]) -> list[Suppression]:
     """Read `[[tool.acl_guard.suppress]]` tables, or `[[suppress]]` ones, from a TOML file."""
     document = _read_toml(Path(path))
-    tables = _project_tables(document) or document.get("suppress")
+    tables = _project_tables(document, path) or document.get("suppress")
     if tables is None and document and Path(path).name != "pyproject.toml":
         raise InputError(f"{path} has no [[suppress]] table.")
     return _parse(tables or [], path)
@@ -60,9 +62,20 @@ def discover(start: Path | None = None) -> list[Suppression]:
         path = folder / "pyproject.toml"
         if path.is_file():
             # A project that has no word for us is not refused for a fault in its file.
-            mentions_us = b"acl_guard" in path.read_bytes().replace(b"-", b"_")
-            return _parse(_project_tables(_read_toml(path)) or [], path) if mentions_us else []
+            if b"acl_guard" not in path.read_bytes().replace(b"-", b"_"):
+                return []
+            return _parse(_project_tables(_read_toml(path), path) or [], path)
     return []
+
+
+def _versions(library: str) -> tuple[str, str]:
+    """A library's real name has a version that people leave out, as in libfoo.so.1.2."""
+    return library, re.sub(r"(?<=\.so)(\.\d+)+$", "", library)
+
+
+def _is_function(pattern: str, name: str) -> bool:
+    """A C++ name has parameters that people leave out."""
+    return fnmatchcase(name, pattern) or fnmatchcase(name.partition("(")[0], pattern)
 
 
 def _any_path(pattern: str, paths: Iterable[str]) -> bool:
@@ -88,10 +101,14 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read suppressions from {path}, as UTF-8 TOML: {error}") from None
 
 
-def _project_tables(document: dict[str, Any]) -> Any:
+def _project_tables(document: dict[str, Any], path: object) -> Any:
     tool = document.get("tool")
     ours = tool.get("acl_guard", tool.get("acl-guard")) if isinstance(tool, dict) else None
-    return ours.get("suppress") if isinstance(ours, dict) else None
+    if not isinstance(ours, dict):
+        return None
+    for key in ours.keys() - {"suppress"}:
+        raise InputError(f"[tool.acl_guard] in {path} has the unknown key {key!r}. Use 'suppress'.")
+    return ours.get("suppress")
 
 
 def _parse(tables: Any, path: object) -> list[Suppression]:
@@ -113,6 +130,7 @@ def _problem(table: dict[str, Any], keys: Sequence[str]) -> str:
     if not any(value for key, value in table.items() if key != "reason"):
         return "would excuse everything. Give it a kind, file, function or library"
     kind = table.get("kind", "")
-    if kind and "-" not in kind and not any(fnmatchcase(name, kind) for name in KINDS):
-        return f"names the unknown kind {kind!r}. The kinds are {', '.join(KINDS)}"
+    known = [*KINDS, "torch_memory", *CODES]
+    if kind and not any(fnmatchcase(name, kind) for name in known):
+        return f"names the unknown kind {kind!r}. The kinds are {', '.join(known)}"
     return ""

@@ -10,10 +10,13 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from acl_guard.analysis.leaks import Verdict, describe, judge
+from acl_guard.analysis.suppressions import Suppression
 from acl_guard.cli import options
 from acl_guard.errors import InputError
 from acl_guard.ledger.job import Job
@@ -21,11 +24,14 @@ from acl_guard.report import text
 from acl_guard.report.json import to_json
 from acl_guard.runtime import core, loader
 
+if TYPE_CHECKING:
+    from acl_guard.ledger.recording import Recorder
+
 _PASSED_ON = {
     *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
     *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH),
 }
-_SENT_BY_TERMINAL = 0x80  # SI_KERNEL. The program is in our process group, so it has it already.
+_SENT_BY_KERNEL = 0x80  # SI_KERNEL
 _TIDY_SECONDS = 2.0
 
 Chores = dict[Callable[[], object], float]
@@ -74,8 +80,7 @@ def main(args: argparse.Namespace) -> int:
         verdict.gaps.extend(job.gaps())
         if args.record:
             recorder.sample(snapshots, last=True)
-            if recorder.lost:
-                verdict.notes.append(f"{recorder.lost} samples were lost: {recorder.error}")
+            verdict = _with_growth(verdict, recorder, suppressions)
         _report(verdict, args.json)
     return status or verdict.exit_code
 
@@ -100,6 +105,8 @@ def _environment(args: argparse.Namespace, job: Job) -> dict[str, str]:
         chosen = environment["ACL_GUARD_RUNTIME"] = "sim"
     chosen = loader.simulator_path() if chosen == "sim" else chosen
     if "/" in chosen:
+        if not Path(chosen).is_file():
+            raise InputError(f"ACL_GUARD_RUNTIME names {chosen}, which is not a library's file.")
         prepend("LD_LIBRARY_PATH", Path(chosen).absolute().parent)
     if loader.is_simulator(chosen):
         loader.check_simulator_settings(chosen)
@@ -141,7 +148,7 @@ def _supervise(pid: int, chores: Chores) -> int:
         chore = min(due, key=due.__getitem__)
         pause = min(max(0, due[chore] - time.monotonic()), _TIDY_SECONDS)
         if received := signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, pause):
-            if received.si_signo in _PASSED_ON and received.si_code != _SENT_BY_TERMINAL:
+            if received.si_signo in _PASSED_ON and not _went_to_whole_group(received):
                 os.kill(pid, received.si_signo)
         elif time.monotonic() >= due[chore]:
             due[chore] = max(due[chore] + chores[chore], time.monotonic())
@@ -152,6 +159,30 @@ def _supervise(pid: int, chores: Chores) -> int:
                 _say(f"acl-guard: stopped watching the program, which runs on: {error!r}")
     status = os.waitstatus_to_exitcode(ended[1])
     return 128 - status if status < 0 else status
+
+
+def _went_to_whole_group(received: signal.struct_siginfo) -> bool:
+    """A terminal signals the program too, but tells only its session's leader of a hang-up."""
+    is_leaders_hangup = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+    return received.si_code == _SENT_BY_KERNEL and not is_leaders_hangup
+
+
+def _with_growth(
+    verdict: Verdict, recorder: Recorder, suppressions: Sequence[Suppression]
+) -> Verdict:
+    """Every leak has been judged, so a recording that is short or lost is only worth a note."""
+    from acl_guard.analysis import growth
+    from acl_guard.ledger import recording
+
+    notes = [f"{recorder.lost} samples were lost: {recorder.error}"] if recorder.lost else []
+    studies = []
+    for path in recorder.paths:
+        try:
+            studies.append(growth.study(recording.history(path)))
+        except InputError as error:
+            notes.append(str(error))
+    grown = growth.add_to(replace(verdict, gaps=[]), studies, suppressions)
+    return replace(grown, gaps=verdict.gaps, notes=[*grown.notes, *grown.gaps, *notes])
 
 
 def _stall_watcher(job: Job, seconds: float) -> Callable[[], None]:
@@ -167,7 +198,12 @@ def _stall_watcher(job: Job, seconds: float) -> Callable[[], None]:
 
 
 def _report(verdict: Verdict, json_path: str | None) -> None:
-    _say(text.render(verdict))
+    growth_lines = []
+    if verdict.growth:
+        from acl_guard.report import growth
+
+        growth_lines = growth.lines(verdict.growth)
+    _say(text.render(verdict, growth_lines))
     if json_path:
         try:
             Path(json_path).write_text(json.dumps(to_json(verdict), indent=2) + "\n")
@@ -177,4 +213,5 @@ def _report(verdict: Verdict, json_path: str | None) -> None:
 
 def _say(message: str) -> None:
     with contextlib.suppress(OSError):  # A closed terminal must not change the exit code.
-        print(message, file=sys.stderr, flush=True)
+        if sys.stderr:  # Without one, `print` would write into the program's output.
+            print(message, file=sys.stderr, flush=True)

@@ -18,8 +18,8 @@ _MISUSE = {
     ),
     lib.AG_UNKNOWN_RELEASE: (
         "unknown-release",
-        "{function} was given a handle that the runtime never gave out. "
-        "Pass exactly the value that was acquired, with no offset.",
+        "{function} was given a handle that the program never acquired. Pass exactly the value "
+        "that was acquired, with no offset, and leave default contexts and streams to the reset.",
     ),
     lib.AG_WRONG_RELEASE: (
         "wrong-release",
@@ -61,6 +61,12 @@ _MISUSE = {
         "which CANN does not support. Start children with spawn, or fork before ACL is used.",
     ),
 }
+
+CODES = (
+    *(code for code, _ in _MISUSE.values()),
+    *("freed-while-queued", "source-changed-while-queued", "stale-handle", "copy-out-of-bounds"),
+)
+"""Every finding's code: the core's, then the simulator's."""
 
 _GAPS = {
     lib.AG_GAP_FILE_FULL: (

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shutil
 import socket
 import sys
 from dataclasses import replace
@@ -16,7 +15,10 @@ from acl_guard.ledger import folder, host
 from acl_guard.ledger.snapshot import Snapshot
 
 # Programs start these with a bare environment, and they neither use ACL nor run scripts that may.
-_SYSTEM_TOOL = re.compile(r"/(usr/)?s?bin/(?!python|env$|sudo$|su$|\w*sh$|perl|node|java)[^/]+")
+_SYSTEM_TOOL = re.compile(
+    r"ldconfig(\.real)?|uname|lscpu|lsb_release|hostname|file|getconf|git|npu-smi"
+    r"|cat|grep|ls|ps|id|true|false|which|cc|gcc|g\+\+|c\+\+|ld|nm|objdump|readelf|addr2line"
+)
 
 
 class Job:
@@ -96,5 +98,5 @@ class Job:
             f"{program} was started without acl-guard's LD_PRELOAD and ACL_GUARD_* variables, "
             "so its calls were not seen. Pass the environment on to it."
             for program in dict.fromkeys(started)
-            if not _SYSTEM_TOOL.fullmatch(shutil.which(program) or program)
+            if not _SYSTEM_TOOL.fullmatch(Path(program).name)
         ]

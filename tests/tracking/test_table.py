@@ -1,0 +1,99 @@
+"""Every row of the table of calls, on both layouts of the library."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from programs import execute, fake_runtime, tracked, write
+
+from acl_guard.runtime import loader
+from acl_guard.runtime.core import FUNCTIONS, KIND_NAMES, ROWS, lib
+
+TABLE = {name: ROWS[number] for name, number in FUNCTIONS.items()}
+OPS = ["record", "wait", "reset", "stream_done", "event_done", "waits_done", "context_done"]
+# The simulator stands for CANN 9.1. These are tried on a library of their own.
+NOT_SIMULATED = {
+    "aclrtRecordEventWithFlag",
+    "aclrtStreamWaitEventWithFlag",
+    "aclrtCtxGetCurrentDefaultStream",
+}
+
+
+def named(*actions):
+    return [n for n, row in TABLE.items() if row.action in actions and n not in NOT_SIMULATED]
+
+
+@pytest.fixture(scope="module", params=[".", "split"])
+def seen(request):
+    runtime = loader.SIMULATOR_FOLDER / request.param / "libascendcl.so"
+    program = Path(__file__).with_name("every_row.py")
+    done = execute(sys.executable, program, ACL_GUARD_RUNTIME=runtime)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_each_acquisition_is_booked_and_each_release_undoes_it(seen):
+    tried = {name for pair in seen["pairs"] for name in pair.split()}
+    assert tried == set(named(lib.AG_ACQUIRE, lib.AG_RELEASE))
+    for pair, result in seen["pairs"].items():
+        acquirer = pair.split()[0]
+        kind = KIND_NAMES[TABLE[acquirer].kind]
+        member = {kind.removesuffix("_list"): 1}  # The simulator counts a list's members too.
+        assert result == {
+            "ledger": {kind: 1},
+            "simulator": {kind: 1} | member,
+            "function": acquirer,
+            "bytes": 2 << 20 if TABLE[acquirer].bytes else 0,
+            "undone": True,
+        }, pair
+
+
+def test_each_ordering_call_is_noted_with_its_stream_and_event(seen):
+    for name in named(lib.AG_ORDER):
+        row = TABLE[name]
+        expected = {"stream": row.stream and "stream", "event": row.event and "event"}
+        assert seen["uses"][name] == {"op": OPS[row.op]} | {
+            role: value or None for role, value in expected.items()
+        }, name
+
+
+def test_devices_and_the_library_are_counted(seen):
+    assert seen["states"] == {
+        "aclrtSetDevice": 3,
+        "aclrtResetDevice": 2,
+        "aclrtResetDeviceForce": 0,
+        "aclFinalizeReference": 0,
+        "aclInit": 1,
+        "aclFinalize": 0,
+    }
+
+
+def test_every_watched_row_saw_as_many_calls_as_the_simulator(seen):
+    assert set(TABLE) - set(seen["present"]) == NOT_SIMULATED
+    assert set(seen["calls"]) == set(TABLE) - set(named(lib.AG_UNWATCHED)) - NOT_SIMULATED
+    # The core asks for the first by itself, and a model may call the others.
+    inner = {"aclrtGetMemInfo", "aclrtMalloc", "aclrtFree"}
+    ours = {name: count for name, count in seen["calls"].items() if name not in inner}
+    assert ours == {name: seen["simulator_calls"][name] for name in ours}
+    assert seen["problems"] == []
+
+
+def test_the_rows_that_are_newer_than_the_simulator(tmp_path):
+    source = """
+        import ctypes
+        acl, event = ctypes.CDLL("libascendcl.so"), ctypes.c_void_p()
+        acl.aclrtSetDevice(0)
+        acl.aclrtCtxGetCurrentDefaultStream(ctypes.byref(ctypes.c_void_p()))
+        acl.aclrtCreateEvent(ctypes.byref(event))
+        acl.aclrtStreamWaitEventWithFlag(None, event, 0, 1)  # A graph records it.
+        acl.aclrtStreamWaitEventWithFlag(None, event, 0, 0)
+        acl.aclrtRecordEventWithFlag(event, None, 0)
+        acl.aclrtStreamWaitEventWithFlag(None, event, 0, 0)
+    """
+    runtime = fake_runtime(tmp_path / "libascendcl.so")
+    program = write(tmp_path, source)
+    done = tracked(tmp_path, sys.executable, program, options=(), ACL_GUARD_RUNTIME=runtime)
+    assert set(done.report["calls"]) >= NOT_SIMULATED
+    findings = [(f["code"], f["stack"][0]["line"]) for f in done.report["findings"]]
+    assert findings == [("wait-without-record", 7)]
