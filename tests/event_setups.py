@@ -3,10 +3,13 @@
 import ctypes
 import functools
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
+from programs import write
 
 import acl_guard as ag
 from acl_guard.runtime import calls, loader
@@ -107,3 +110,26 @@ def relay(count, first, second, link=ag.Stream.wait_stream):
         second.synchronize(60)
         first.synchronize(60)
         return np.array_equal(received.array(np.uint32), np.arange(count))
+
+
+def hand_offs_in_flat_memory(folder, count, **variables):
+    """In a process of its own, the last nine tenths of the hand-offs must need no new memory."""
+    program = f"""
+        import sys
+        import acl_guard as ag
+
+        def memory_after(count):
+            for _ in range(count):
+                b.wait_stream(a)
+            with open("/proc/self/statm") as pages:
+                return int(pages.read().split()[1]), sys.getallocatedblocks()
+
+        with ag.no_leaks(), ag.Device(0), ag.Stream() as a, ag.Stream() as b:
+            warm, late = memory_after({count // 10}), memory_after({count - count // 10})
+            usage = ag.sim.usage()
+        assert usage.calls["aclrtStreamWaitEvent"] == {count}
+        assert usage.peak_event_ids <= 2
+        assert late[0] - warm[0] <= 32 and late[1] - warm[1] <= 200, (warm, late)
+    """
+    command = [sys.executable, write(folder, program)]
+    subprocess.run(command, env=os.environ | variables, check=True)

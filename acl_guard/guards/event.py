@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-import threading
 from typing import NamedTuple
 
 from acl_guard.errors import InputError, InputTypeError, MisuseError
 from acl_guard.guards import contexts, pools, release, waits
 from acl_guard.guards.base import Closing, Guard, whole_number
 from acl_guard.guards.device import Where, on
-from acl_guard.guards.event_kinds import SYNC, TIME_LINE, Use
+from acl_guard.guards.event_kinds import SYNC, TIME_LINE
 from acl_guard.guards.failures import ensure, failure
-from acl_guard.guards.pool import LEASE_SECONDS, Pool
+from acl_guard.guards.lease import Bare, Lease, lone
+from acl_guard.guards.pool import LEASE_SECONDS
 from acl_guard.guards.stream import Stream, as_stream
 from acl_guard.guards.waits import Deadline, checked_seconds
 from acl_guard.runtime.core import ffi, lib
@@ -25,11 +24,16 @@ class Event(Guard):
     Recording again is always safe, but may change `handle`.
     """
 
-    __slots__ = ("_has_timing", "_is_recorded", "_lock", "_pool", "_use")
+    __slots__ = ("_context", "_has_timing", "_is_recorded", "_lease")
 
     def __init__(self, enable_timing: bool = False, *, device: Where = None) -> None:
-        flags = SYNC | (TIME_LINE if enable_timing else 0)
-        self._lease(pools.shared(_context(device, "create an event"), flags), LEASE_SECONDS)
+        if device is not None:
+            with on(device):
+                Event.__init__(self, enable_timing)
+            return
+        context = contexts.required("create an event")
+        pool = pools.shared(context, SYNC | TIME_LINE if enable_timing else SYNC)
+        self._adopt(lone(pool, LEASE_SECONDS), context.handle)
         self._has_timing = bool(enable_timing)
 
     @property
@@ -42,19 +46,13 @@ class Event(Guard):
 
         While those are queued this takes one more ID, and waits up to `timeout` seconds for it.
         """
-        producer, pool, use = self._token_of(stream), self._pool, self._use
-        deadline = None if timeout is LEASE_SECONDS else Deadline(timeout)
-        with self._lock:
+        producer = self._token_of(stream)
+        if timeout is not LEASE_SECONDS:
+            checked_seconds(timeout)
+        with self._lease.lock:
             self._handle()
             self._is_recorded = False
-            if use.producer and (pool.is_bounded or pool.kind.latches):
-                pool.renew(use, deadline := deadline or Deadline(timeout))
-            use.producer = producer
-            while status := lib.ag_guard_hand_off(self._token, producer, 0):
-                use.spoil(status)
-                if status == lib.AG_CAPTURED:
-                    break
-                pool.recover(status, "record an event", deadline := deadline or Deadline(timeout))
+            self._lease.record(producer, timeout)
             self._is_recorded = True
 
     def reset(self, stream: Stream | None = None) -> None:
@@ -64,7 +62,7 @@ class Event(Guard):
         """
         if stream is not None:
             self._token_of(stream)
-        with self._lock:
+        with self._lease.lock:
             self._handle()
             self._is_recorded = False
 
@@ -86,7 +84,7 @@ class Event(Guard):
         tokens = self._recorded("time"), end._recorded("time")
         if not (self._has_timing and end._has_timing):
             raise MisuseError("Cannot time these events. Make both with Event(enable_timing=True).")
-        if self._pool is not end._pool:
+        if self._context != end._context:
             raise MisuseError("Cannot time events of different contexts or devices.")
         self.synchronize()
         end.synchronize()
@@ -94,30 +92,28 @@ class Event(Guard):
         ensure(lib.ag_guard_elapsed(milliseconds, *tokens), "time two events")
         return float(milliseconds[0])
 
-    def _lease(self, pool: Pool, timeout: float | None) -> None:
-        self._pool, self._lock, self._use = pool, threading.RLock(), Use([])
+    def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
+        """Give it up, at once even if waits on it are queued. Closing twice is harmless."""
+        if timeout is release.CLOSE_SECONDS and lib.ag_guard_handle(self._token):
+            with self._lease.lock:
+                if not self._lease.end():
+                    release.custom.pop(self._token, None)
+                    self._token = 0
+        if self._token or timeout is not release.CLOSE_SECONDS:
+            super().close(timeout)
+
+    def _adopt(self, event: Bare, context: int) -> None:
+        self._lease, self._token, self._context = event, event.token, context
         self._has_timing = self._is_recorded = False
-        self._token = token = pool.lend(timeout)
-        self._use.events.append(token)
-        release.custom[token] = functools.partial(_end_lease, pool, token, self._use, self._lock)
 
     def _make_wait(self, stream: Stream) -> None:
-        waiter, kind, use = self._token_of(stream), self._pool.kind, self._use
-        with self._lock:
-            token = self._recorded("wait on")
-            is_followed = self._pool.is_bounded or not kind.defers_destroy
-            if is_followed:
-                kind.before_wait(use, waiter)
-            if status := lib.ag_guard_hand_off(token, 0, waiter):
-                use.spoil(status)
-            error = status not in (0, lib.AG_CAPTURED) and failure(status, "wait on an event")
-            if is_followed:
-                kind.seal(use)
-        if error:
-            raise error
+        waiter = self._token_of(stream)
+        with self._lease.lock:
+            self._recorded("wait on")
+            self._lease.make_wait(waiter)
 
     def _query(self, verb: str) -> bool:
-        with self._lock:
+        with self._lease.lock:
             status = waits.query_event(self._recorded(verb))
         if status and status != lib.AG_PENDING:
             raise failure(status, f"{verb} an event")
@@ -134,26 +130,13 @@ class Event(Guard):
 
     def _token_of(self, stream: Stream) -> int:
         stream = as_stream(stream)
-        if stream._context_handle != self._pool.context.handle:
+        if stream._context_handle != self._context:
             self._handle(), stream._handle()
             raise MisuseError(
                 "An event can be used only with streams of the context that it was made in. "
                 "Make one in the stream's, with device=."
             )
         return stream._token
-
-
-def _end_lease(pool: Pool, token: int, use: Use, lock: threading.RLock, deadline: Deadline) -> None:
-    with lock:
-        if token in pool.leased:  # Or another thread has ended it.
-            pool.take_back(use, deadline)
-
-
-def _context(device: Where, doing: str) -> contexts.ContextRef:
-    if device is None:
-        return contexts.required(doing)
-    with on(device):
-        return contexts.required(doing)
 
 
 class PoolStats(NamedTuple):
@@ -183,14 +166,16 @@ class EventPool(Closing):
     def __init__(self, capacity: int | None = None, *, device: Where = None) -> None:
         if capacity is not None and not whole_number(capacity, "A pool's capacity", 2**31):
             raise InputError("A pool's capacity must be at least 1.")
-        self._pool = pools.create(_context(device, "create an event pool"), int(capacity or 0))
+        with on(device):
+            self._pool = pools.create(contexts.required("create an event pool"), int(capacity or 0))
         self._is_default = False
 
     @classmethod
     def default(cls, device: Where = None) -> EventPool:
         """The context's own pool, which `Stream.wait_stream` uses."""
         self = cls.__new__(cls)
-        self._pool = pools.shared(_context(device, "find the default event pool"))
+        with on(device):
+            self._pool = pools.shared(contexts.required("find the default event pool"))
         self._is_default = True
         return self
 
@@ -209,11 +194,12 @@ class EventPool(Closing):
 
         A full pool blocks for up to `timeout` seconds, then raises `EventsExhaustedError`.
         """
-        checked_seconds(timeout)
+        if timeout is not LEASE_SECONDS:
+            checked_seconds(timeout)
         if self.closed:
             raise self._closed_error()
         event = Event.__new__(Event)
-        event._lease(self._pool, timeout)
+        event._adopt(Lease(self._pool, timeout), self._pool.context.handle)
         return event
 
     def stats(self) -> PoolStats:

@@ -17,7 +17,7 @@ from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import log_warning
 from acl_guard.guards.waits import Deadline
 from acl_guard.runtime import calls, core
-from acl_guard.runtime.core import FUNCTIONS, KINDS, lib
+from acl_guard.runtime.core import FUNCTIONS, lib
 
 SYNC, TIME_LINE = 0x1, 0x8
 HELD_REASON = "event pool"
@@ -28,7 +28,6 @@ _MOST_ERRORS = 2
 _QUERY_WAITS = FUNCTIONS["aclrtQueryEventWaitStatus"]
 _RESET = FUNCTIONS["aclrtResetEvent"]
 _SYNC_STREAM = FUNCTIONS["aclrtSynchronizeStream"]
-_STREAM = KINDS["stream"]
 
 Check = tuple[int, int]
 """A query function, and the token of the event to ask it about."""
@@ -45,19 +44,20 @@ class Use:
         """For each stream, the fence behind its waits, or 0."""
         self.is_spoilt = False
         """The events are to be destroyed, and not reused."""
-        self.errors = 0
+        self.errors: tuple[int, ...] = ()
+        """From calls that were meant to follow its progress."""
         self.lock = threading.Lock()
 
     def spoil(self, status: int) -> None:
         """Note a call that failed, or that went into a graph, where nothing can be queried."""
         self.is_spoilt = True
         if status == lib.AG_CAPTURED:
-            self.errors = _MOST_ERRORS
+            self.errors = (status,) * _MOST_ERRORS
 
-    def note_error(self) -> None:
+    def note_error(self, status: int) -> None:
         """Note that a call to follow its progress failed."""
-        self.is_spoilt = True
-        self.errors += 1
+        self.errors += (status,)
+        self.spoil(status)
         forget_error_text()
 
     @property
@@ -86,25 +86,21 @@ class Kind:
 
     def acquire(self, function: int, flags: int = 0) -> int:
         """A token for a handle that the pool holds, or a negated status."""
-        if lib.ag_guard_borrow(_STREAM, 0) == self._context.default_stream:
-            return int(lib.ag_guard_acquire(function, flags, 0, held_scope()))
-        forget_error_text()
         with self._context.bound():
             return int(lib.ag_guard_acquire(function, flags, 0, held_scope()))
 
     def before_wait(self, use: Use, waiter: int) -> None:
         """Note that a stream is about to wait."""
-        if fence := use.waiters.get(waiter):
-            use.waiters[waiter] = 0
+        fence, use.waiters[waiter] = use.waiters.get(waiter), 0
+        if fence:
             self._spares.append(fence)
-        use.waiters[waiter] = 0
 
     def seal(self, use: Use) -> None:
         """Queue whatever will show that the waits so far have run."""
 
     def blocker(self, use: Use, *, suspect_streams: bool = False) -> Check | None:
         """What has yet to pass before the events are quiet. Its token is 0 if they need sealing."""
-        if use.errors >= _MOST_ERRORS:
+        if len(use.errors) >= _MOST_ERRORS:
             return None
         for query, token in self._checks(use):
             status = lib.ag_guard_order(query, token, 0) if token else lib.AG_PENDING
@@ -112,11 +108,11 @@ class Kind:
                 if token and not is_recorded(token):
                     continue
                 if suspect_streams and use.has_lost_streams:
-                    use.is_spoilt, use.errors = True, _MOST_ERRORS
+                    use.is_spoilt, use.errors = True, (lib.AG_CLOSED,) * _MOST_ERRORS
                     return None
                 return query, token
             if status:
-                use.note_error()
+                use.note_error(status)
                 return self.blocker(use, suspect_streams=suspect_streams)
         return None
 
@@ -131,7 +127,7 @@ class Kind:
                 destroy(fence)
             elif fence:
                 self._spares.append(fence)
-        use.producer = 0
+        use.producer, use.errors = 0, ()
 
     def close(self) -> None:
         """Destroy what it made for itself. It can still be used afterwards."""
@@ -156,7 +152,7 @@ class ExKind(Kind):
     def seal(self, use: Use) -> None:
         with use.lock:
             for waiter, fence in list(use.waiters.items()):
-                if not fence and use.errors < _MOST_ERRORS and lib.ag_guard_handle(waiter):
+                if not fence and len(use.errors) < _MOST_ERRORS and lib.ag_guard_handle(waiter):
                     self._fence(use, waiter)
 
     def _fence(self, use: Use, waiter: int) -> None:
@@ -165,8 +161,7 @@ class ExKind(Kind):
         if not status:
             use.waiters[waiter] = fence
             return
-        use.note_error()
-        use.spoil(status)
+        use.note_error(status)
         if fence > 0:
             destroy(fence)
 
@@ -186,8 +181,8 @@ class FlagKind(Kind):
 
     def clear(self, use: Use) -> int:
         """No query shows that a reset has run. So resets get a stream, which is synchronised."""
-        if use.errors >= _MOST_ERRORS:  # Its record or its waits may still be queued.
-            return int(lib.AG_PENDING)
+        if len(use.errors) >= _MOST_ERRORS:  # Its record or its waits may still be queued.
+            return use.errors[-1]
         stream = self._spare_or_new(FUNCTIONS["aclrtCreateStream"])
         if stream < 0:
             return -stream

@@ -23,6 +23,8 @@ def create(context: ContextRef, capacity: int | None = None) -> Pool:
 
 def shared(context: ContextRef, lone_flags: int = 0) -> Pool:
     """The pool behind `Stream.wait_stream`, or with flags, the one behind `Event()`."""
+    if (pool := _shared.get((context, lone_flags))) and not pool.is_closed:
+        return pool
     with _lock:
         pool = _shared.get((context, lone_flags))
         if pool is None or pool.is_closed:

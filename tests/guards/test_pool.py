@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from event_setups import in_threads, relay
+from event_setups import hand_offs_in_flat_memory, in_threads, relay
 from programs import execute, python
 
 import acl_guard as ag
@@ -42,6 +42,11 @@ def test_hand_offs_with_no_synchronise_stay_within_capacity(configure, generatio
         assert stats.capacity == max(2, events // 8)
         assert 0 < sim.usage().peak_event_ids <= stats.peak <= stats.capacity
         assert sim.usage().event <= 2 * stats.capacity
+
+
+@pytest.mark.parametrize("cann", [9, 5])
+def test_hand_offs_need_no_more_memory(tmp_path, cann):
+    hand_offs_in_flat_memory(tmp_path, 10_000, ACL_GUARD_SIM=f"cann={cann},events=16")
 
 
 @any_runtime
