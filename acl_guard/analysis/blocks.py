@@ -59,7 +59,7 @@ def views(x: Floats, y: Floats) -> Iterator[Blocks]:
     """The means, which suit even noise. Then the floors, which spikes and teeth do not move."""
     edges = edges_of(len(y), MOST)
     typical = float(middle(np.abs(np.diff(y))))
-    calm = without_spikes(y, 2.5 * typical)
+    calm = without_spikes(y, 2.5 * typical) if (np.diff(y) < 0).any() else y
     scatter = float(np.mean(np.minimum(np.diff(calm), 0) ** 2))
     least = 0.6 * scatter * (len(edges) - 1) / len(y)
     yield Blocks(means(x, edges), means(calm, edges), edges, least)

@@ -65,9 +65,11 @@ def judge(blocks: Blocks, stairs: Stairs) -> Climb | None:
 
 def _fades(times: Floats, sizes: Floats) -> bool:
     """Whether each of the last rises took longer than the one before, as when a cache fills."""
-    paces = (sizes[1:] / (np.diff(times) + 1e-9))[-5:]
-    slowing = len(paces) == 5 and (np.diff(paces) <= paces[1:] / 20).all()
-    return bool(slowing and paces[-1] < paces[0] / 2.5)
+    if len(times) < 6 or times[-1] - times[-6] < 0.25:  # So short a stretch may do that by chance.
+        return False
+    paces = sizes[-5:] / (np.diff(times[-6:]) + 1e-9)
+    slowing = (np.diff(paces) <= paces[1:] / 20).all()
+    return bool(slowing and paces[-1] < min(paces[0] / 2.5, paces[2] / 1.3))
 
 
 def _warm_up_end(times: Floats, stairs: Stairs) -> float:
@@ -102,8 +104,8 @@ def _steady_slope(times: Floats, stairs: Stairs, first: int, strict: bool) -> fl
     if counted.sum() < 3:
         return 0
     sizes, heads = sizes[counted], np.array(heads)[counted].tolist()
-    pauses = np.diff(times[heads[0] :], append=1)
-    if pauses[-1] > 3.5 * pauses[:-1].max():  # One unbroken rise, which is over.
+    unbroken = np.diff(stairs.after[heads[0] :]).max() == 1
+    if unbroken and 1 - times[-1] > 3 * (times[-1] - times[-2]):  # One rise, which is over.
         return 0
     times, places = times[heads], stairs.after[heads] // 2
 

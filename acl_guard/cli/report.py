@@ -45,6 +45,8 @@ def main(args: argparse.Namespace) -> int:
 
     if args.html and recording.is_recording(args.html):
         raise InputError(f"{args.html} is a recording, and --html would overwrite it.")
+    if args.html and (Path(args.html).is_dir() or not Path(args.html).parent.is_dir()):
+        raise InputError(f"Cannot write {args.html}. Give --html a file in a folder that exists.")
     suppressions = options.suppressions(args)
     back = _duration(args.since)
     job = report_sources.read(args.sources, back)

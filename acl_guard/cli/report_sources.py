@@ -55,6 +55,8 @@ def read(words: Sequence[str], back: float | None = None) -> Job:
     named: dict[Path, bool] = {}
     for word in words:
         path = Path(word)
+        if not word:  # As from a variable that is not set. It would mean the current folder.
+            raise InputError("A source is empty. Name a pid, a recording or a folder of them.")
         if path.is_dir():
             if not (found := recording.find(path)):
                 raise InputError(f"{word} has no recordings. `run --record DIR` writes them.")

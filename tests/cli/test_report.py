@@ -155,6 +155,8 @@ def test_bad_arguments_are_refused(report, job, tmp_path):
         ([tmp_path / "empty"], "has no recordings"),
         ([tmp_path / "absent"], "does not exist"),
         ([job, "--since", "yesterday"], "neither a duration"),
+        ([""], "is empty"),
+        ([job, "--html", tmp_path / "absent/page.html"], "a folder that exists"),
         ([job, "--html", job / "0.aclrec"], "would overwrite"),
     ]:
         code, text = report(*words)
