@@ -102,12 +102,14 @@ void ag_fault_clear(void);
  * puts the caller's back. A status is 0, the runtime's code, or one of these. */
 
 enum ag_status {
-    AG_CLOSED = 1,  /* A token is stale or closing. */
-    AG_BUSY = 2,    /* The handle is marked, or in use by another thread. */
-    AG_PENDING = 3, /* The work has not finished. */
-    AG_MISSING = 4, /* The runtime lacks the function. */
-    AG_NO_ROOM = 5, /* The ledger has no memory. */
-    AG_CAPTURED = 6 /* The calls succeeded, but went into a graph that is being captured. */
+    AG_CLOSED = 1,   /* A token is stale or closing. */
+    AG_BUSY = 2,     /* The handle is marked, or in use by another thread. */
+    AG_PENDING = 3,  /* The work has not finished. */
+    AG_MISSING = 4,  /* The runtime lacks the function. */
+    AG_NO_ROOM = 5,  /* The ledger has no memory. */
+    AG_CAPTURED = 6, /* The calls succeeded, but went into a graph that is being captured. */
+    AG_OVERLAP = 7,  /* The two sides of a copy share bytes. */
+    AG_ELSEWHERE = 8 /* The stream is on another device than the memory. */
 };
 
 /* Call `function(&handle, a, b)`. Returns a token, or a negated status. */
@@ -133,6 +135,9 @@ void ag_guard_forget(uint64_t token);
 int ag_guard_flag(uint64_t token, int set, int clear);
 /* The handle, or 0 if the token is stale or closing. */
 uint64_t ag_guard_handle(uint64_t token);
+/* Whether a call that ends the token's handle is in flight. A stream's work may still be running.
+ */
+bool ag_guard_is_ending(uint64_t token);
 /* A copy of the token's slot, all zero if it is stale. */
 ag_slot ag_guard_slot(uint64_t token);
 /* Write up to `capacity` tokens of the guards in a context, newest first; return their number.

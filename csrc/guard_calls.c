@@ -2,6 +2,7 @@
 #include "guard.h"
 
 enum { MOST_PINS = 3, SPIN_NS = 10000000, NAP_NS = 200000, NOT_SUPPORTED = 207000 };
+enum { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE };
 
 /* One guard operation: its handles stay valid, and its context current, from begin to end. */
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     const uint64_t *tokens;
     ag_slot *slots[MOST_PINS];
     uint64_t handles[MOST_PINS];
+    bool is_elsewhere;
 } operation;
 
 typedef enum {
@@ -96,6 +98,25 @@ static void end(operation *op) {
     ag_unlock(ledger);
 }
 
+/* Whether the operation's stream is known to be on a device that has none of its device memory. The
+ * runtime queues such a task, which then faults. A borrowed slot's device is only a guess. Needs
+ * the lock. */
+static bool is_elsewhere(const operation *op) {
+    const ag_slot *stream = op->slots[0];
+    if (!stream || (stream->flags & AG_BORROWED && op->handles[0]))
+        return false;
+    bool found = false;
+    for (int at = 1; at < MOST_PINS; at++) {
+        const ag_slot *memory = op->slots[at];
+        if (!memory || memory->kind != KIND_DEVICE_MEMORY)
+            continue;
+        if (memory->flags & AG_BORROWED || memory->device == stream->device)
+            return false;
+        found = true;
+    }
+    return found;
+}
+
 /* Pin the tokens that are not 0, and bind the context of the first. On failure nothing is left to
  * end. */
 static int begin(operation *op, const uint64_t tokens[MOST_PINS], operation_mode mode) {
@@ -125,6 +146,7 @@ static int begin(operation *op, const uint64_t tokens[MOST_PINS], operation_mode
         if (mode == MARKING && slot->kind != KIND_STREAM)
             ag_slot_flag(slot, AG_MARKED, 0);
     }
+    op->is_elsewhere = mode == MARKING && is_elsewhere(op);
     ag_unlock(ledger);
 
     if (status || (status = ag_guard_bind(thread, context, &op->restore)))
@@ -153,15 +175,24 @@ int ag_guard_enter(uint64_t token) {
 
 int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_offset,
                   uint64_t bytes, int direction, uint64_t stream) {
+    /* Without a stream, it runs in the context of the side that is on a device. */
+    int to_at = direction == DEVICE_TO_HOST ? 2 : 1, from_at = 3 - to_at;
+    uint64_t tokens[MOST_PINS] = {stream};
+    tokens[to_at] = to;
+    tokens[from_at] = from;
     operation op;
-    const uint64_t tokens[MOST_PINS] = {stream, to, from};
     int status = begin(&op, tokens, stream ? MARKING : PLAIN);
     if (status)
         return status;
-    if (bytes) /* Some runtimes refuse an empty copy. */
+    uint64_t target = op.handles[to_at] + to_offset, source = op.handles[from_at] + from_offset;
+    bool is_one_space = direction == HOST_TO_HOST || direction == DEVICE_TO_DEVICE;
+    if (is_one_space && (target > source ? target - source : source - target) < bytes)
+        status = target == source ? 0 : AG_OVERLAP;
+    else if (op.is_elsewhere)
+        status = AG_ELSEWHERE;
+    else if (bytes) /* Some runtimes refuse an empty copy. */
         status = invoke(&op, stream ? FN_aclrtMemcpyAsync : FN_aclrtMemcpy,
-                        ARGS(op.handles[1] + to_offset, bytes, op.handles[2] + from_offset, bytes,
-                             (ag_word)direction, op.handles[0]));
+                        ARGS(target, bytes, source, bytes, (ag_word)direction, op.handles[0]));
     end(&op);
     return status;
 }
@@ -172,7 +203,9 @@ int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint6
     int status = begin(&op, tokens, stream ? MARKING : PLAIN);
     if (status)
         return status;
-    if (bytes)
+    if (op.is_elsewhere)
+        status = AG_ELSEWHERE;
+    else if (bytes)
         status = invoke(&op, stream ? FN_aclrtMemsetAsync : FN_aclrtMemset,
                         ARGS(op.handles[1] + offset, bytes, (ag_word)value, bytes, op.handles[0]));
     end(&op);

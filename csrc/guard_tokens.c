@@ -182,6 +182,8 @@ int ag_guard_flag(uint64_t token, int set, int clear) {
     ag_slot *slot = lock_slot(ledger, token);
     if (!slot)
         return AG_CLOSED;
+    if (slot->flags & AG_CLOSING) /* Its closer may have looked already, and would wait for ever. */
+        set &= ~AG_MARKED;
     ag_slot_flag(slot, (unsigned)set, (unsigned)clear);
     int status = slot->pins ? AG_BUSY : 0;
     ag_unlock(ledger);
@@ -201,6 +203,19 @@ ag_slot ag_guard_slot(uint64_t token) {
 uint64_t ag_guard_handle(uint64_t token) {
     ag_slot slot = ag_guard_slot(token);
     return slot.flags & AG_CLOSING ? 0 : slot.handle;
+}
+
+bool ag_guard_is_ending(uint64_t token) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    if (!ledger)
+        return false;
+    uint32_t index = token & ((1u << AG_SLOT_BITS) - 1);
+    ag_lock(ledger);
+    const ag_slot *slot = index < ledger->header->slot_count ? &ledger->slots[index] : NULL;
+    bool is_ending = slot && slot->serial && ag_token(ledger, slot) == token &&
+                     slot->flags & (AG_RELEASING | AG_DOOMED);
+    ag_unlock(ledger);
+    return is_ending;
 }
 
 size_t ag_guard_tokens(uint64_t context, int device, uint64_t *tokens, size_t capacity) {

@@ -44,7 +44,7 @@ class Closing:
         except Exception as trouble:
             if error is None:
                 raise
-            log_warning(f"Closing a {self._name} after {error!r} failed too: {trouble}")
+            self._log_failed_close(error, trouble)
 
     def __reduce__(self) -> Any:
         raise InputTypeError(f"A {self._name} cannot be copied or pickled: it has one owner.")
@@ -52,6 +52,9 @@ class Closing:
     @property
     def _name(self) -> str:
         return next(c.__name__ for c in type(self).__mro__ if not c.__name__.startswith("_"))
+
+    def _log_failed_close(self, error: BaseException, trouble: Exception) -> None:
+        log_warning(f"Closing a {self._name} after {error!r} failed too: {trouble}")
 
     def _closed_error(self) -> ClosedError:
         return ClosedError(
@@ -101,15 +104,19 @@ class Guard(Closing):
         token = self._token
         if sys.is_finalizing():
             return
-        is_open = not self.closed
-        where = _where_made(token) if is_open else ""
-        lib.ag_guard_flag(token, lib.AG_DROPPED, 0)
-        release.release_later(functools.partial(release.release, token))
-        if is_open:
+        try:
+            where = "" if self.closed else _where_made(token)
+        finally:  # The collector may have run in the middle of importing what names the line.
+            lib.ag_guard_flag(token, lib.AG_DROPPED, 0)
+            self._release_later()
+        if where:
             message = (
                 f"The {self._name} made at {where} was never closed. Use it in a `with` block."
             )
             warnings.warn(message, ResourceWarning, stacklevel=3)
+
+    def _release_later(self) -> None:
+        release.release_later(functools.partial(release.release, self._token))
 
 
 def _where_made(token: int) -> str:
@@ -128,6 +135,8 @@ def token_or_raise(result: int, doing: str) -> int:
 
 def whole_number(value: Any, what: str, most: int = 2**63 - 1) -> int:
     """`value` as an integer from 0 to `most`, or an error that says what `what` must be."""
+    if type(value) is int and 0 <= value <= most:
+        return value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise InputTypeError(
             f"{what} must be a whole number, not {value!r}. Convert it with int()."

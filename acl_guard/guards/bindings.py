@@ -13,27 +13,31 @@ from acl_guard.guards.failures import ensure, log_warning
 from acl_guard.guards.waits import Deadline
 from acl_guard.ledger import folder
 from acl_guard.runtime import calls, loader
-from acl_guard.runtime.core import lib
+from acl_guard.runtime.core import FUNCTIONS, lib
 
 _ALREADY_INITIALIZED = 100002
+_INIT = FUNCTIONS["aclInit"]
 
 
 class Binding:
     """One `aclrtSetDevice`, shared by every `Device` of an index."""
 
-    def __init__(self, context: ContextRef, busy_timeout: float) -> None:
+    def __init__(self, context: ContextRef) -> None:
         self.context = context
-        self.busy_timeout = busy_timeout
-        self.users = 0
+        self.users: dict[object, float] = {}
+        """The `busy_timeout` of each open `Device`, oldest first."""
         self.children: list[int] = []
         """The tokens of its explicit contexts."""
 
 
 class _Process:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.init_lock = threading.RLock()
+        self.locks: dict[int, threading.RLock] = {}
+        """One for each device, as opening or closing one can take a minute."""
         self.bindings: dict[int, Binding] = {}
-        self.initialized = False
+        self.own_init: int | None = None
+        """How many `aclInit` calls had succeeded, once ours had."""
         self.has_started = False
 
 
@@ -46,27 +50,27 @@ def find(index: int) -> Binding | None:
     return binding if binding and binding.context.is_alive else None
 
 
-def attach(index: int, busy_timeout: float) -> Binding:
-    """Become a user of the device, and bind the calling thread to it."""
+def attach(index: int, user: object, busy_timeout: float) -> Binding:
+    """Make `user` one of the device's, and bind the calling thread to it."""
     loader.load()
-    with _process.lock:
+    with _process.init_lock:
         _initialize()
+    with _lock_of(index):
         if binding := find(index):
             binding.context.make_current()
         else:
             _set_device(index, busy_timeout)
-            binding = Binding(contexts.required(f"open device {index}"), busy_timeout)
+            binding = Binding(contexts.required(f"open device {index}"))
             _process.bindings[index] = binding
-        binding.users += 1
-        binding.busy_timeout = busy_timeout
+        binding.users[user] = busy_timeout
         return binding
 
 
-def detach(binding: Binding, deadline: Deadline) -> None:
+def detach(binding: Binding, user: object, deadline: Deadline) -> None:
     """Stop being a user. The last one releases what is still open, and resets the device."""
     release.drain(deadline.left(1))
-    with _process.lock:
-        binding.users -= 1
+    with _lock_of(binding.context.device):
+        binding.users.pop(user, None)
         if binding.users or find(binding.context.device) is not binding:
             return
         steps = teardown.Teardown(deadline)
@@ -74,7 +78,8 @@ def detach(binding: Binding, deadline: Deadline) -> None:
             lib.ag_guard_flag(token, lib.AG_TORN_DOWN, 0)
             steps.attempt(release.release, token, deadline)
         if steps.empty(binding.context, whole_device=True):
-            steps.attempt(_reset_if_unused, binding)
+            # After a fault no wait succeeds, and only a reset makes the device usable again.
+            steps.attempt(_reset_if_unused, binding, 0 if steps.has_timed_out else lib.AG_STUCK)
     steps.conclude("Device")
 
 
@@ -87,17 +92,22 @@ def close_at_exit() -> None:
     others = {thread.native_id for thread in threading.enumerate()}
     others -= {threading.get_native_id(), reaper}
     is_shared = any(record.taken and record.id in others for record in header.threads)
-    if is_shared or (_process.initialized and not header.init_count):
+    if is_shared or not header.init_count:
         return  # A daemon thread may be in the runtime, or it is finalized: leave it to the driver.
     for binding in list(_process.bindings.values()):
-        binding.users = 1
+        binding.users.clear()
         try:
-            detach(binding, release.patience())
+            detach(binding, None, release.patience())
         except Exception as error:  # noqa: BLE001 (There is nobody left to raise it to.)
             log_warning(f"Device {binding.context.device} was left to the driver: {error}")
     in_use = any(device.set_count or device.contexts for device in header.devices)
-    if _process.initialized and header.init_count == 1 and not in_use and not _under_torch():
+    is_ours = header.init_count == 1 and header.successes[_INIT] == _process.own_init
+    if is_ours and not in_use and not _under_torch():
         calls.call("aclFinalize")
+
+
+def _lock_of(index: int) -> threading.RLock:
+    return _process.locks.setdefault(index, threading.RLock())
 
 
 def _initialize() -> None:
@@ -108,10 +118,10 @@ def _initialize() -> None:
             log_warning(f"{refusal} Until then, this process cannot be read from outside.")
         folder.prune()
     header = lib.ag_own_header()
-    if not header or not (header.init_count or (_process.has_started and not _process.initialized)):
+    if not (header and header.init_count):
         status = calls.call("aclInit")
         ensure(0 if status == _ALREADY_INITIALIZED else status, "initialise ACL", "aclInit")
-        _process.initialized = not status
+        _process.own_init = None if status else header.successes[_INIT]
     _process.has_started = True
 
 
@@ -119,9 +129,10 @@ def _set_device(index: int, busy_timeout: float) -> None:
     if status := calls.call("aclrtSetDevice", index):
         from acl_guard.guards import holders
 
-        for _ in holders.retries(status, f"open device {index}", index, busy_timeout):
-            if not calls.call("aclrtSetDevice", index):
-                break
+        doing = f"open device {index}"
+        holders.retry(
+            lambda: -calls.call("aclrtSetDevice", index), status, doing, index, busy_timeout
+        )
 
 
 def _under_torch() -> bool:
@@ -130,10 +141,16 @@ def _under_torch() -> bool:
     return bool(getattr(npu, "is_initialized", bool)())
 
 
-def _reset_if_unused(binding: Binding) -> None:
-    """Give the reference back, or keep it for the next `Device` if a reset could do harm."""
+def _reset_if_unused(binding: Binding, expendable: int = 0) -> None:
+    """Give the reference back, or keep it for the next `Device` if a reset could do harm.
+
+    The reset may take the guards that have the flag `expendable`.
+    """
     index = binding.context.device
-    if binding.children or teardown.open_tokens(binding.context, whole_device=True):
+    if binding.children or any(
+        token in release.viewers or not lib.ag_guard_slot(token).flags & expendable
+        for token in teardown.open_tokens(binding.context, whole_device=True)
+    ):
         return
     header = lib.ag_own_header()
     has_other_references = header.devices[index].set_count > 1
@@ -143,14 +160,16 @@ def _reset_if_unused(binding: Binding) -> None:
     if _under_torch() or (not has_other_references and lib.ag_device_has_others(index)):
         return
     with binding.context.bound():
-        del _process.bindings[index]
         ensure(calls.call("aclrtResetDevice", index), f"reset device {index}")
+        del _process.bindings[index]
 
 
 def _reset_unused() -> None:
     """A device that waited for a view, or for a dropped guard, may be free now."""
-    with _process.lock:
-        for index in list(_process.bindings):
+    for index in [
+        index for index, binding in _process.bindings.copy().items() if not binding.users
+    ]:
+        with _lock_of(index):
             if (binding := find(index)) and not binding.users:
                 teardown.Teardown(Deadline(0)).attempt(_reset_if_unused, binding)
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import sys
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from acl_guard.errors import InputError, InputTypeError
-from acl_guard.guards import arrays, release, waits
+from acl_guard.guards import arrays, release, transfers, waits
 from acl_guard.guards.base import Guard, token_or_raise, whole_number
 from acl_guard.guards.device import Where, on
 from acl_guard.guards.failures import failure
 from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.stream import Stream, as_stream
-from acl_guard.guards.waits import Deadline, marks
+from acl_guard.guards.waits import Deadline
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import KINDS, lib
 from acl_guard.units import format_size
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 _Self = TypeVar("_Self", bound="Buffer")
 _release = lib.ag_guard_release
+_NOT_TRIED = (lib.AG_BUSY, lib.AG_CLOSED)
 
 
 class Buffer(Guard):
@@ -35,7 +38,7 @@ class Buffer(Guard):
     _nbytes: int
     _layout: tuple[Any, tuple[int, ...]]
     _offset = 0
-    _is_borrowed = False
+    _loan: _Loan | None = None
     _kind: ClassVar[str]
     _on_device: ClassVar[int]
     _view_type: ClassVar[type[View]]
@@ -52,10 +55,11 @@ class Buffer(Guard):
         if nbytes and not ptr:
             raise InputError("The pointer is NULL. Check the result of the call that gave it.")
         token = lib.ag_guard_borrow(KINDS[cls._kind], ptr or 1)  # An empty tensor's is NULL.
-        view = cls._view_type(token_or_raise(token, "use other code's memory"), 0, nbytes, owner)
-        view._is_root = True
+        loan = _Loan(token_or_raise(token, "use other code's memory"), owner)
         if 0 < (whole := lib.ag_guard_slot(token).bytes) < nbytes:
             raise InputError(f"Only {whole:,} bytes were allocated at {ptr:#x}, not {nbytes:,}.")
+        view = cls._view_type(token, 0, nbytes, None, loan)
+        view._ends_loan = True
         return view  # type: ignore[return-value]
 
     @property
@@ -70,24 +74,21 @@ class Buffer(Guard):
 
     def copy_from(self, src: Any, stream: Stream | None = None) -> None:
         """Copy all of a buffer, array or bytes-like object into this, now or queued on `stream`."""
-        if not isinstance(src, Buffer):
-            src = arrays.in_c_order(arrays.as_array(src))
-        _copy(self, src, stream)
+        if isinstance(src, Buffer):
+            transfers.between_buffers(self, src, stream)
+        else:
+            transfers.from_array(self, arrays.as_array(src), stream)
 
     def copy_to(self, dst: Any, stream: Stream | None = None) -> None:
         """Copy all of this into a buffer, array or bytes-like object, now or queued on `stream`."""
-        if not isinstance(dst, Buffer):
-            dst = arrays.as_destination(dst)
-            if not arrays.is_contiguous(dst):
-                self._copy_to_scattered(dst, stream)
-                return
-        _copy(dst, self, stream)
+        if isinstance(dst, Buffer):
+            transfers.between_buffers(dst, self, stream)
+        else:
+            transfers.to_array(arrays.as_destination(dst), self, stream)
 
     def fill(self, byte: int, stream: Stream | None = None) -> None:
         """Set every byte, now or queued on `stream`."""
-        byte = whole_number(byte, "A fill byte", 255)
-        arguments = (self._open_token(), self._offset, byte, self._nbytes)
-        _submit(lib.ag_guard_fill, arguments, [(self._token, self)], stream, "fill a buffer")
+        transfers.fill(self, whole_number(byte, "A fill byte", 255), stream)
 
     def to_numpy(self, dtype: DTypeLike | None = None, shape: arrays.Shape = None) -> NDArray[Any]:
         """A copy as a new array: by default like the one given to `from_numpy`, or else bytes."""
@@ -95,7 +96,9 @@ class Buffer(Guard):
             dtype, first_shape = getattr(self, "_layout", ("uint8", None))
             shape = first_shape if shape is None else shape
         array = arrays.empty(*arrays.layout(self._nbytes, dtype, shape))
-        _copy(array, self if array.nbytes == self._nbytes else self[: array.nbytes], None)
+        transfers.to_array(
+            array, self if array.nbytes == self._nbytes else self[: array.nbytes], None
+        )
         return array
 
     def record_stream(self, stream: Stream) -> None:
@@ -115,9 +118,8 @@ class Buffer(Guard):
         if step != 1:
             raise InputTypeError(f"A buffer takes a range of bytes, as in [16:64], not {where!r}.")
         self._handle()
-        view = self._view_type(self._token, self._offset + start, max(0, stop - start), self)
-        view._is_borrowed = self._is_borrowed
-        return view  # type: ignore[return-value]
+        place = self._token, self._offset + start, max(0, stop - start)
+        return self._view_type(*place, self._whole, self._loan)  # type: ignore[return-value]
 
     def __enter__(self: _Self) -> _Self:
         if not self._token:
@@ -127,8 +129,13 @@ class Buffer(Guard):
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if _release(self._token):
-            Guard.__exit__(self, kind, error, traceback)
+        if status := _release(self._token):
+            try:
+                self._close_slowly(status)
+            except Exception as trouble:
+                if error is None:
+                    raise
+                self._log_failed_close(error, trouble)
         else:
             self._token = 0
 
@@ -137,8 +144,10 @@ class Buffer(Guard):
 
         If the wait fails, the memory stays allocated and is reported, until a later close succeeds.
         """
-        if timeout is not release.CLOSE_SECONDS or _release(self._token):
-            super().close(timeout)
+        if timeout is not release.CLOSE_SECONDS:
+            Guard.close(self, timeout)
+        elif status := _release(self._token):
+            self._close_slowly(status)
         else:
             self._token = 0
 
@@ -146,23 +155,28 @@ class Buffer(Guard):
         place = "closed" if self.closed else f"at {self.ptr:#x}"
         return f"<{self._name} of {self._nbytes:,} bytes, {place}>"
 
-    def _allocate(
-        self, function: int, nbytes: int, policy: int, device: Where, refusal: int = 0
-    ) -> None:
-        """Check the arguments and acquire the memory, unless there has been a `refusal` already."""
+    @property
+    def _whole(self) -> Buffer | None:
+        """The guard that frees the memory, unless other code does."""
+        return self
+
+    def _close_slowly(self, status: int) -> None:
+        if status not in _NOT_TRIED:  # Trying again at once could free someone else's block.
+            lib.ag_guard_flag(self._token, lib.AG_CLOSING | lib.AG_STUCK, 0)
+            raise failure(status, "release a handle")
+        Guard.close(self)
+
+    def _allocate(self, function: int, nbytes: int, policy: int, device: Where) -> None:
         self._nbytes = nbytes = whole_number(nbytes, "A buffer's size in bytes")
         # The runtime refuses 0 bytes, and an empty buffer still needs an address.
         arguments = function, nbytes or 1, policy, current_scope.get()
-        if refusal and loader.loaded():
-            token = refusal
-        elif device is None and loader.load():
-            token = lib.ag_guard_acquire(*arguments)
+        if device is None and loader.load():
+            if (token := lib.ag_guard_acquire(*arguments)) < 0:
+                self._refuse(token)
         else:
             with on(device):
                 if (token := lib.ag_guard_acquire(*arguments)) < 0:
                     self._refuse(token)  # While the thread is on the device that refused.
-        if token < 0:
-            self._refuse(token)
         self._token = token
 
     def _refuse(self, result: int) -> None:
@@ -174,24 +188,16 @@ class Buffer(Guard):
             raise self._closed_error()
         return self._token
 
-    def _copy_to_scattered(self, dst: Any, stream: Stream | None) -> None:
-        if stream is not None or dst.nbytes != self._nbytes or isinstance(dst, memoryview):
-            raise InputError(
-                "The destination is not contiguous in C order, so it can be filled only whole, as "
-                "a numpy array, and without a stream. Copy into np.ascontiguousarray(dst) instead."
-            )
-        dst[...] = self.to_numpy(dst.dtype, dst.shape)
-
 
 class View(Buffer):
-    """Memory that something else frees."""
+    """Memory that something else frees: a slice, or the result of `from_ptr`."""
 
-    _is_borrowed = True
-    _is_root = False
-    """It came from `from_ptr`, so no other guard will wait for its work."""
-
-    def __init__(self, token: int, offset: int, nbytes: int, owner: object) -> None:
-        self._token, self._offset, self._nbytes, self._owner = token, offset, nbytes, owner
+    def __init__(
+        self, token: int, offset: int, nbytes: int, whole: Buffer | None, loan: _Loan | None
+    ) -> None:
+        self._token, self._offset, self._nbytes = token, offset, nbytes
+        self._parent, self._loan = whole, loan
+        self._ends_loan = False
 
     __enter__ = Guard.__enter__
 
@@ -202,82 +208,44 @@ class View(Buffer):
 
     def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
         deadline = release.patience(timeout)
-        if self._is_root:
-            release.finish(waits.awaited(self._token), deadline)
-        self.__del__()
-        self._token, self._owner = 0, None
+        if self._ends_loan and (loan := self._loan):
+            _end_loan(loan.token, None, deadline)
+            loan.token = 0
+        self._token, self._parent, self._loan = 0, None, None
 
     def __del__(self) -> None:
-        if self._is_root and lib:
-            flags = lib.ag_guard_slot(self._token).flags
-            if flags & lib.AG_BORROWED or not (
-                flags & lib.AG_GUARDED or waits.awaited(self._token)
-            ):
-                marks.pop(self._token, None)
-                lib.ag_guard_forget(self._token)
+        pass
+
+    @property
+    def _whole(self) -> Buffer | None:
+        return self._parent
 
     @property
     def _name(self) -> str:
         return "DeviceBuffer" if self._on_device else "HostBuffer"
 
 
-def _side(memory: Any) -> tuple[int, int, int]:
-    """A token, an offset from its handle, and whether that is on a device."""
-    if isinstance(memory, Buffer):
-        return memory._open_token(), memory._offset, memory._on_device
-    address, base = arrays.address_of(memory), memory
-    while (inner := getattr(base, "base", None)) is not None:
-        base = inner
-    # A view of a HostBuffer marks the buffer, so that closing that waits.
-    token = getattr(base, "pinned_token", 0)
-    if token and (start := lib.ag_guard_handle(token)):
-        return token, address - start, 0
-    return 0, address, 0
+class _Loan:
+    """Other code's memory. Every view, array and queued operation that uses it holds this."""
+
+    def __init__(self, token: int, owner: object) -> None:
+        self.token, self._owner = token, owner
+
+    def __del__(self) -> None:
+        if not self.token or not lib or sys.is_finalizing():
+            return
+        if waits.awaited(self.token):  # Kernels may be using it.
+            release.release_later(functools.partial(_end_loan, self.token, self._owner))
+        else:
+            _forget(self.token)
 
 
-def _copy(dst: Any, src: Any, stream: Stream | None) -> None:
-    to, to_offset, to_device = _side(dst)
-    source, offset, from_device = _side(src)
-    nbytes = src.nbytes
-    if nbytes > dst.nbytes:
-        raise InputError(
-            f"A copy of {nbytes:,} bytes does not fit in {dst.nbytes:,}. "
-            "Slice the source, or use a larger destination."
-        )
-    if stream is not None and not (to_device or from_device):
-        as_stream(stream).synchronize()  # PCIe cards refuse to queue a copy within the host.
-        stream = None
-    arguments = (to, to_offset, source, offset, nbytes, to_device | from_device << 1)
-    _submit(lib.ag_guard_copy, arguments, [(to, dst), (source, src)], stream, "copy")
+def _end_loan(token: int, _owner: object, deadline: Deadline) -> None:
+    release.finish(waits.awaited(token), deadline)
+    _forget(token)
 
 
-def _submit(
-    operation: Any,
-    arguments: tuple[int, ...],
-    sides: list[tuple[int, Any]],
-    stream: Stream | None,
-    doing: str,
-) -> None:
-    """Run an operation after the work on its memory, or queue it and mark that memory."""
-    if stream is None:
-        for token, _ in sides:
-            if token in marks:
-                for work in waits.awaited(token):
-                    work.synchronize(Deadline(None))
-        status = operation(*arguments, 0)
-    else:
-        stream = as_stream(stream)
-        work = stream._work
-        work.limit_kept()
-        with work.lock:
-            for token, memory in sides:
-                if token:
-                    waits.mark(token, work, work.queued + 1)
-                if not token or getattr(memory, "_is_borrowed", False):
-                    work.keep_alive(memory, memory.nbytes)
-            try:
-                status = operation(*arguments, work.token)
-            finally:
-                work.queued += 1
-    if status:
-        raise failure(status, doing)
+def _forget(token: int) -> None:
+    if lib.ag_guard_slot(token).flags & lib.AG_BORROWED:  # Else others have the same token.
+        waits.marks.pop(token, None)
+        lib.ag_guard_forget(token)

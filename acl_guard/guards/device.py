@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
@@ -65,15 +64,12 @@ class _Place(Closing):
         finally:
             contexts.restore(self._earlier.pop(threading.get_ident(), None))
 
-    @contextlib.contextmanager
-    def _unbinding(self) -> Iterator[None]:
-        """After the block, a thread that was bound to it is bound to what it had before."""
+    def _next_context(self) -> ContextRef | None:
+        """What the thread should be bound to after a close: what it had before, if it has this."""
+        if not self._context.is_alive:
+            return None
         now = contexts.current()
-        try:
-            yield
-        finally:
-            is_ours = now == self._context
-            contexts.restore(self._earlier.get(threading.get_ident()) if is_ours else now)
+        return self._earlier.get(threading.get_ident()) if now == self._context else now
 
     def _synchronize(self, places: list[ContextRef], timeout: float | None) -> None:
         deadline = Deadline(timeout)
@@ -99,20 +95,21 @@ class Device(_Place):
     retried for up to `busy_timeout` seconds, unless a living process is what holds them.
     """
 
-    __slots__ = ("_binding", "_context", "_earlier", "_is_open")
+    __slots__ = ("_binding", "_context", "_earlier", "_user")
 
     def __init__(self, index: int = 0, busy_timeout: float | None = _DEFAULT_BUSY_TIMEOUT) -> None:
         index = whole_number(index, "A device's index", 2**31 - 1)
         seconds = checked_seconds(busy_timeout)
         self._earlier = {threading.get_ident(): contexts.current()}
-        self._binding = bindings.attach(index, seconds)
+        self._user: object = object()
+        """None once a close has succeeded."""
+        self._binding = bindings.attach(index, self._user, seconds)
         self._context = self._binding.context
-        self._is_open = [True]  # Popped, so that of two closing threads only one detaches.
 
     @property
     def closed(self) -> bool:
         """Whether it was closed, or other code has reset the device."""
-        return not (self._is_open and self._context.is_alive)
+        return not (self._user in self._binding.users and self._context.is_alive)
 
     @property
     def limits(self) -> Limits:
@@ -138,12 +135,14 @@ class Device(_Place):
         It then resets the device, unless other code is using it or a numpy view is still alive.
         """
         deadline = release.patience(timeout)
-        try:
-            self._is_open.pop()
-        except IndexError:
+        if self._user is None:
             return
-        with self._unbinding() if self._context.is_alive else contextlib.nullcontext():
-            bindings.detach(self._binding, deadline)
+        after = self._next_context()
+        try:
+            bindings.detach(self._binding, self._user, deadline)
+        finally:
+            contexts.restore(after)
+        self._user = None
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}Device {self.index}>"
@@ -181,14 +180,26 @@ class Context(_Place, Guard):
         """Release the guards still open in it, then destroy it."""
         if self._token:
             release.drain()
-            with self._unbinding():
+            after = self._next_context()
+            try:
                 super().close(timeout)
+            finally:
+                contexts.restore(after)
+
+    def _release_later(self) -> None:
+        """While a thread or a guard is using it, it is left for its `Device` to close."""
+        context = self._context
+        if not context.is_alive or not (
+            contexts.current() == context or teardown.has_guards(context)
+        ):
+            super()._release_later()
 
 
 def _end(token: int, context: ContextRef, siblings: list[int], deadline: Deadline) -> None:
     steps = teardown.Teardown(deadline)
     if not context.is_alive or steps.empty(context, whole_device=False):
         steps.attempt(release.destroy, token, deadline)
+    if not lib.ag_guard_slot(token).serial:
         with contextlib.suppress(ValueError):
             siblings.remove(token)
     steps.conclude("Context")
@@ -222,9 +233,7 @@ def acquire_patiently(function: str, argument: int, doing: str) -> int:
         from acl_guard.guards import holders
 
         index = (calls.ask("aclrtGetDevice", "int32_t") or 0) if result != -NO_CONTEXT else 0
-        binding = bindings.find(index)
-        seconds = binding.busy_timeout if binding else _DEFAULT_BUSY_TIMEOUT
-        for _ in holders.retries(-result, doing, index, seconds):
-            if (result := acquire()) > 0:
-                break
+        timeouts = list(binding.users.values()) if (binding := bindings.find(index)) else []
+        seconds = timeouts[-1] if timeouts else _DEFAULT_BUSY_TIMEOUT
+        result = holders.retry(acquire, -result, doing, index, seconds)
     return result

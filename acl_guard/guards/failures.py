@@ -28,6 +28,12 @@ _ADVICE_BY_TYPE: dict[type[AclGuardError], str] = {
     errors.EventsExhaustedError: "Close each event after use, or order streams with "
     "Stream.wait_stream, which lends events from a pool.",
 }
+_MISUSE = {
+    lib.AG_OVERLAP: "the source and the destination overlap, and the runtime gives such a copy no "
+    "order. Copy through a second buffer.",
+    lib.AG_ELSEWHERE: "the stream is on another device than the memory. Use a stream of the "
+    "memory's device, or make the buffer with device=.",
+}
 _SEE_THE_LOG = "`acl-guard doctor ~/ascend/log` looks for the first cause in CANN's log."
 
 
@@ -39,6 +45,8 @@ def failure(status: int, doing: str, function: str = "") -> AclGuardError:
             f"Cannot {doing}: a guard that it needs is closed, or other code has released its "
             "handle or reset its device. Keep the guard open until its last use."
         )
+    if status in _MISUSE:
+        return errors.MisuseError(f"Cannot {doing}: {_MISUSE[status]}")
     if status == lib.AG_MISSING:
         return errors.AclError(
             f"Cannot {doing}: this version of CANN has no {function}.", NOT_SUPPORTED, function

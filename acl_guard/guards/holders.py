@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from acl_guard import errors
 from acl_guard.analysis.leaks import describe as name_of
 from acl_guard.guards import failures
+from acl_guard.guards.waits import Deadline
 from acl_guard.ledger import host, own
 from acl_guard.ledger.decode import physical_index
 from acl_guard.ledger.model import Group
@@ -46,39 +48,50 @@ def describe(error_type: type[errors.AclError], function: str) -> list[str]:
     return lines + _describe_others(kinds, _physical(index or 0))
 
 
-def retries(status: int, doing: str, index: int, seconds: float) -> Iterator[None]:
-    """Yield once for each new try that is worth making, for a device or stream that was refused.
+def retry(attempt: Callable[[], int], status: int, doing: str, index: int, seconds: float) -> int:
+    """Repeat an attempt that was refused with `status`, for as long as waiting may help.
 
-    The caller leaves the loop when a try succeeds. This raises when no more should be made.
+    `attempt` gives a negated status, or the result that this returns.
     """
-    error = failures.failure(status, doing)
-    is_busy = status == BUSY
-    if not is_busy and (
-        not isinstance(error, errors.StreamsExhaustedError) or lib.ag_fault_fired()
-    ):
-        raise error
-    device = _physical(index)
+    error, deadline = failures.failure(status, doing), Deadline(seconds)
+    why = _reason_to_wait(status, _physical(index)) if seconds else ""
+    if why:
+        limit = f"for up to {seconds:g} s" if seconds < math.inf else "until it works"
+        failures.log_warning(f"Cannot {doing} yet: {why}. Retrying {limit}.")
+    while why and deadline.left():
+        time.sleep(deadline.left(_RETRY_SECONDS))
+        if (result := attempt()) >= 0:
+            return result
+        if not _may_pass(-result):
+            raise failures.failure(-result, doing)
+        if -result != status or not deadline.left():  # With the holders as they are now.
+            status, error = -result, failures.failure(-result, doing)
+        calls.ask_text("aclGetRecentErrMsg")  # Or it would be attached to some later error.
+    if why or status == BUSY:
+        first, *evidence, _ = str(error).splitlines()
+        if status == BUSY:
+            evidence += [f"  {line}" for line in _describe_others((), _physical(index))]
+        first += f", for {seconds:g} s" if why else ""
+        error.args = ("\n".join([first, *evidence, _REMEDIES]),)
+    raise error
+
+
+def _may_pass(status: int) -> bool:
+    return status == BUSY or (calls.error_type(status) in _KINDS and not lib.ag_fault_fired())
+
+
+def _reason_to_wait(status: int, device: int) -> str:
+    if not _may_pass(status):
+        return ""
     others = list(_others(device))
     dead = [s for s in others if s.process.state == "killed"]
     live = [s for s in others if s.process.state == "live"]
-    if is_busy:
-        lines = [*str(error).splitlines()[:-1], *(f"  {x}" for x in _describe_others((), device))]
-        error.args = ("\n".join([*lines, _REMEDIES]),)
-    if not seconds or not ((dead or not live) if is_busy else dead and _is_room_for(live, device)):
-        raise error
-
-    why = "it is busy"
-    if dead:
-        why = f"{name_of(dead[-1].process)} died there, and the driver is taking its resources back"
-    failures.log_warning(f"Cannot {doing} yet: {why}. Retrying for up to {seconds:g} s.")
-    deadline = time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(left, _RETRY_SECONDS))
-        yield
-        calls.ask_text("aclGetRecentErrMsg")  # Or it would be attached to some later error.
-    first, *evidence, _ = str(error).splitlines()
-    error.args = ("\n".join([f"{first}, for {seconds:g} s", *evidence, _REMEDIES]),)
-    raise error
+    is_for_streams = calls.error_type(status) is errors.StreamsExhaustedError
+    if dead and (not is_for_streams or _is_room_for(live, device)):
+        return (
+            f"{name_of(dead[-1].process)} died there, and the driver is taking its resources back"
+        )
+    return "it is busy" if status == BUSY and not live else ""
 
 
 def _is_room_for(live: list[Snapshot], device: int) -> bool:

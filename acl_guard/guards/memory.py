@@ -12,6 +12,7 @@ from acl_guard.guards.buffer import Buffer, View
 from acl_guard.guards.device import Where
 from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.stream import Stream
+from acl_guard.runtime import loader
 from acl_guard.runtime.core import FUNCTIONS, lib
 
 if TYPE_CHECKING:
@@ -24,9 +25,9 @@ _POLICIES = (
 _DEFAULT_POLICY = 0
 _MALLOC = FUNCTIONS["aclrtMalloc"]
 _MALLOC_HOST = FUNCTIONS["aclrtMallocHost"]
+_NOT_TRIED = -lib.AG_MISSING
+"""As when no runtime is loaded yet."""
 _scope = current_scope.get
-
-
 _malloc = lib.ag_guard_malloc
 _acquire = lib.ag_guard_acquire
 
@@ -44,18 +45,21 @@ class DeviceBuffer(Buffer):
     def __init__(
         self, nbytes: int, policy: int | str = _DEFAULT_POLICY, device: Where = None
     ) -> None:
-        token = 0
         if type(nbytes) is int and device is None and policy is _DEFAULT_POLICY:
             try:
                 scope = _scope()
                 token = _acquire(_MALLOC, nbytes or 1, 0, scope) if scope else _malloc(nbytes)
             except OverflowError:
-                pass
+                token = _NOT_TRIED
             if token > 0:
                 self._token = token
                 self._nbytes = nbytes
                 return
-        self._allocate(_MALLOC, nbytes, _policy_number(policy), device, token)
+            if token != _NOT_TRIED:
+                self._nbytes = whole_number(nbytes, "A buffer's size in bytes")
+                loader.load()
+                self._refuse(token)
+        self._allocate(_MALLOC, nbytes, _policy_number(policy), device)
 
     @classmethod
     def from_numpy(
@@ -66,8 +70,8 @@ class DeviceBuffer(Buffer):
         buffer = cls(array.nbytes, device=device)
         try:
             buffer.copy_from(array, stream)
-        except BaseException:
-            buffer.close()
+        except BaseException as error:
+            buffer.__exit__(type(error), error, None)
             raise
         if not isinstance(array, memoryview):
             buffer._layout = array.dtype, array.shape
@@ -93,9 +97,10 @@ class HostBuffer(Buffer):
 
         dtype, shape = arrays.layout(self._nbytes, dtype, shape)
         token = self._open_token()
-        viewer = release.viewers.setdefault(token, _Viewer(token))
+        viewer = release.viewers.get(token) or release.viewers.setdefault(token, _Viewer(token))
         lib.ag_guard_flag(token, lib.AG_MARKED, 0)
-        return np.ndarray(shape, dtype, np.asarray(_Window(self, viewer)))
+        window = arrays.Window(token, self.ptr, self._nbytes, (self._whole, self._loan, viewer))
+        return np.ndarray(shape, dtype, np.asarray(window))
 
 
 class _Viewer:
@@ -107,20 +112,6 @@ class _Viewer:
     def __del__(self) -> None:
         if lib and lib.ag_guard_slot(self._token).flags & lib.AG_VIEWED:
             release.release_later(functools.partial(release.release, self._token))
-
-
-class _Window:
-    """The base of the arrays over a buffer or a slice of one."""
-
-    def __init__(self, buffer: HostBuffer, viewer: object) -> None:
-        self.pinned_token = buffer._token
-        self._keeps = buffer, viewer
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (buffer.nbytes,),
-            "data": (buffer.ptr, False),
-        }
 
 
 class _DeviceView(View, DeviceBuffer):

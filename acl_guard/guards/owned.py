@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import numbers
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from acl_guard.errors import InputTypeError
-from acl_guard.guards import contexts, release
+from acl_guard.guards import contexts, release, waits
 from acl_guard.guards.base import Guard, token_or_raise
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import runtime_failure
@@ -38,8 +39,10 @@ class Owned(Guard, Generic[_Handle]):
             )
         loader.watch()
         number = getattr(handle, "value", handle)
-        number = number if isinstance(number, int) and 0 <= number < 2**64 else 2**64 - 1
-        context = contexts.current() if core.provider("aclrtGetCurrentContext") else None
+        is_number = isinstance(number, (int, numbers.Integral)) and 0 <= int(number) < 2**64
+        number = int(number) if is_number else 2**64 - 1  # type: ignore[arg-type]
+        has_runtime = loader.loaded() or core.provider("aclrtGetCurrentContext")
+        context = contexts.current() if has_runtime else None
         self._value = handle
         # A model's id is a small number, which could be anything else's as well.
         kind = core.KINDS["model"] if "unload" in getattr(release, "__name__", "").lower() else 0
@@ -65,12 +68,13 @@ class Owned(Guard, Generic[_Handle]):
 
 
 def _register(token: int, once: list[Callable[[], object]], context: ContextRef | None) -> None:
-    def call_release(_: Deadline) -> None:
+    def call_release(deadline: Deadline) -> None:
+        if not (once and release.start_closing(token, deadline)):
+            return
+        release.finish(waits.awaited(token), deadline)  # Queued through `from_ptr`.
         try:
             give_back = once.pop()
-        except IndexError:  # Another thread has, or it was tried and failed.
-            return
-        if lib.ag_guard_flag(token, lib.AG_CLOSING, 0) == lib.AG_CLOSED:
+        except IndexError:  # Another thread has.
             return
         try:
             with context.bound() if context and context.is_alive else contextlib.nullcontext():

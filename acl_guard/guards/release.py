@@ -33,9 +33,12 @@ after_late_release: list[Callable[[], None]] = []
 
 
 def patience(timeout: float | None = CLOSE_SECONDS) -> Deadline:
-    """How long a close may wait. After Ctrl-C, what is busy is left to the driver."""
-    interrupted = KeyboardInterrupt in (sys.exc_info()[0], getattr(sys, "last_type", None))
-    return Deadline(GRACE_SECONDS if interrupted and not hasattr(sys, "ps1") else timeout)
+    """How long a close may wait. Unless told otherwise, after Ctrl-C it leaves what is busy."""
+    if timeout is not CLOSE_SECONDS:
+        return Deadline(timeout)
+    is_dying = getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1")
+    is_interrupted = is_dying or sys.exc_info()[0] is KeyboardInterrupt
+    return Deadline(GRACE_SECONDS if is_interrupted else CLOSE_SECONDS)
 
 
 def release(token: int, deadline: Deadline) -> None:
@@ -43,7 +46,7 @@ def release(token: int, deadline: Deadline) -> None:
     try:
         if token in custom:
             custom[token](deadline)
-        elif not deadline.retry_while_busy(lambda: _start_closing(token)):
+        elif start_closing(token, deadline):
             _release_closing(token, deadline)
     except BaseException:
         lib.ag_guard_flag(token, lib.AG_STUCK, 0)
@@ -55,10 +58,9 @@ def release(token: int, deadline: Deadline) -> None:
 def finish(streams: Iterable[Work], deadline: Deadline) -> None:
     """Wait for streams on the way to a release."""
     for work in streams:
+        is_hopeless = work.has_stalled and deadline.seconds is CLOSE_SECONDS
         try:
-            work.synchronize(
-                Deadline(deadline.left(GRACE_SECONDS)) if work.has_stalled else deadline
-            )
+            work.synchronize(Deadline(deadline.left(GRACE_SECONDS)) if is_hopeless else deadline)
         except AclTimeoutError:
             work.has_stalled |= deadline.seconds >= CLOSE_SECONDS
             raise
@@ -66,14 +68,18 @@ def finish(streams: Iterable[Work], deadline: Deadline) -> None:
 
 def destroy(token: int, deadline: Deadline) -> None:
     """Release a handle that nothing queued can be using."""
-    status = deadline.retry_while_busy(lambda: int(lib.ag_guard_release(token)))
-    ensure(0 if status == lib.AG_CLOSED else status, "release a handle")
+    if status := lib.ag_guard_release(token):
+        if status == lib.AG_BUSY:
+            status = deadline.retry_while_busy(lambda: int(lib.ag_guard_release(token)))
+        ensure(0 if status == lib.AG_CLOSED else status, "release a handle")
 
 
-def _start_closing(token: int) -> int:
-    """Turn new operations away. Threads that only wait for a stream may go on doing so."""
-    status = int(lib.ag_guard_flag(token, lib.AG_CLOSING, 0))
-    return 0 if status == lib.AG_BUSY and _is_stream(token) else status
+def start_closing(token: int, deadline: Deadline) -> bool:
+    """Turn new operations away, and let those in flight end. False if the handle is gone."""
+    status = lib.ag_guard_flag(token, lib.AG_CLOSING, 0)
+    if status == lib.AG_BUSY and not _is_stream(token):  # Threads may go on waiting for a stream.
+        status = deadline.retry_while_busy(lambda: int(lib.ag_guard_flag(token, 0, 0)))
+    return bool(status != lib.AG_CLOSED)
 
 
 def _is_stream(token: int) -> bool:
@@ -81,7 +87,7 @@ def _is_stream(token: int) -> bool:
 
 
 def _release_closing(token: int, deadline: Deadline) -> None:
-    if _is_stream(token):
+    if token not in waits.marks and _is_stream(token):
         work = Work.of(token)
         try:
             finish([work], deadline)
@@ -92,13 +98,15 @@ def _release_closing(token: int, deadline: Deadline) -> None:
                 destroy(token, deadline)
             raise
         destroy(token, deadline)
-        work.synchronize(deadline)  # Lets go of what another thread queued at the last moment.
+        if work.queued > work.passed:  # Another thread queued it at the last moment.
+            work.synchronize(deadline)
         return
     finish(waits.awaited(token), deadline)
-    viewer = viewers.get(token)  # Alive until the flag is set, so that its end sees the flag.
-    lib.ag_guard_flag(token, lib.AG_VIEWED if viewer else 0, lib.AG_STUCK)
-    if not viewer:
-        lib.ag_guard_flag(token, 0, lib.AG_MARKED | lib.AG_VIEWED)
+    # Alive until the flag is set, so that its end sees the flag.
+    if token in viewers and (_viewer := viewers.get(token)):
+        lib.ag_guard_flag(token, lib.AG_VIEWED, lib.AG_STUCK)
+    else:
+        lib.ag_guard_flag(token, 0, lib.AG_STUCK | lib.AG_MARKED | lib.AG_VIEWED)
         destroy(token, deadline)
 
 
@@ -117,6 +125,8 @@ class _Reaper:
         while True:
             with contextlib.suppress(queue.Empty):
                 self.wake.get(timeout=_DRAIN_SECONDS if self.jobs else None)
+                while True:  # One pass serves all who have asked.
+                    self.wake.get_nowait()
             drain(0)
 
 

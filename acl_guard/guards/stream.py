@@ -38,8 +38,8 @@ class Stream(Guard):
         """
         loader.load()
         is_torch = hasattr(handle, "npu_stream")
-        value = handle.npu_stream if is_torch else getattr(handle, "value", handle) or 0
-        value = whole_number(value, "A stream's handle", 2**64 - 1)
+        value = handle.npu_stream if is_torch else getattr(handle, "value", handle)
+        value = whole_number(0 if value is None else value, "A stream's handle", 2**64 - 1)
         stream = _BorrowedStream.__new__(_BorrowedStream)
         stream._adopt(token_or_raise(lib.ag_guard_borrow(KINDS["stream"], value), "use a stream"))
         if is_torch:  # Reading the handle makes torch launch what it has queued for the stream.
@@ -66,11 +66,12 @@ class Stream(Guard):
         return self._work.finishes(Deadline(0))
 
     async def done(self) -> None:
-        """Wait until the stream has run dry, and let other tasks run meanwhile."""
+        """Wait for all that is queued now, and let other tasks run meanwhile."""
         import asyncio
 
-        nap = 0.0
-        while not (self._handle() and self._work.finishes(Deadline(_ASYNC_SPIN_SECONDS))):
+        self._handle()
+        nap, end = 0.0, self._work.end()
+        while not self._work.finishes(Deadline(_ASYNC_SPIN_SECONDS), end):
             await asyncio.sleep(nap)
             nap = min(nap + 0.00005, _LONGEST_ASYNC_NAP)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import os
@@ -18,7 +19,9 @@ from acl_guard.runtime.core import FUNCTIONS, lib
 _SLICE_SECONDS = 0.05
 _SPIN_SECONDS = 0.01
 _MOST_KEPT, _MOST_KEPT_BYTES = 1024, 256 << 20
+_FEW_MARKS = 64
 _STREAM_TIMEOUT, _EVENT_TIMEOUT = 507046, 507047
+_BUSY = (lib.AG_BUSY, -lib.AG_BUSY)
 _LACKING = (lib.AG_MISSING, NOT_SUPPORTED)
 
 _QUERY_STREAM = FUNCTIONS["aclrtStreamQuery"]
@@ -35,12 +38,15 @@ class Deadline:
     __slots__ = ("_end", "seconds")
 
     def __init__(self, seconds: float | None) -> None:
-        self.seconds = checked_seconds(seconds)
-        self._end = time.monotonic() + self.seconds
+        if not (type(seconds) is float and seconds >= 0):
+            seconds = checked_seconds(seconds)
+        self.seconds = seconds
+        self._end = time.monotonic() + seconds
 
     def left(self, most: float = math.inf) -> float:
         """The seconds that remain, but no more than `most`."""
-        return max(0.0, min(most, self._end - time.monotonic()))
+        left = self._end - time.monotonic()
+        return most if left > most else left if left > 0 else 0.0
 
     def missed(self, waiting_for: str, code: int = _STREAM_TIMEOUT) -> AclTimeoutError:
         """The error for having run out."""
@@ -53,7 +59,7 @@ class Deadline:
 
     def retry_while_busy(self, attempt: Callable[[], int]) -> int:
         """Repeat `attempt` until no other thread is using its handle, and return its status."""
-        while (status := attempt()) in (lib.AG_BUSY, -lib.AG_BUSY):
+        while (status := attempt()) in _BUSY:
             if not self.left():
                 raise self.missed("another thread to finish using the handle")
             time.sleep(0.0002)
@@ -68,7 +74,7 @@ def checked_seconds(seconds: float | None) -> float:
         raise InputTypeError(f"A timeout is a number of seconds or None, not {seconds!r}.")
     if not seconds >= 0:
         raise InputError(f"A timeout cannot be {seconds}. Give seconds, or None to wait for ever.")
-    return float(seconds)
+    return float(seconds) if seconds < threading.TIMEOUT_MAX else math.inf
 
 
 def query_event(token: int) -> int:
@@ -96,6 +102,10 @@ def wait_for_event(token: int, deadline: Deadline) -> None:
         lib.ag_guard_stop_waiting()
 
 
+def _ensure_finished(status: int) -> None:
+    ensure(0 if status == lib.AG_CLOSED else status, "finish a stream's work")
+
+
 class _Synchronizer(threading.Thread):
     """Makes the runtime's own wait, which nothing interrupts, on behalf of other threads."""
 
@@ -108,7 +118,7 @@ class _Synchronizer(threading.Thread):
     def run(self) -> None:
         try:
             status = lib.ag_guard_poll(_SYNC_STREAM, 0, 0, self.token, 0)
-            ensure(0 if status == lib.AG_CLOSED else status, "finish a stream's work")
+            _ensure_finished(status)
         except Exception as error:  # noqa: BLE001 (The runtime's text is this thread's alone.)
             self.error = error
         finally:
@@ -127,7 +137,7 @@ class Work:
         self.flush: Callable[[], object] = int
         """Hands the runtime whatever the stream's owner is still holding back."""
         self.has_stalled = False
-        """A close has waited for it in vain, so the next ones need not."""
+        """A close has waited for it in vain, or Ctrl-C ended a wait, so closes need not wait."""
         self._kept: deque[tuple[int, int, object]] = deque()
         self._kept_bytes = 0
         self._synchronizer: _Synchronizer | None = None
@@ -136,7 +146,9 @@ class Work:
     def of(token: int) -> Work:
         """The one record of the stream with this token."""
         with _registry_lock:
-            return _by_token.setdefault(token, Work(token))
+            if token not in _by_token or (work := _by_token.get(token)) is None:
+                work = _by_token[token] = Work(token)
+            return work
 
     def keep_alive(self, memory: object, nbytes: int) -> None:
         """Hold a reference until the next operation has run. Needs `lock`."""
@@ -155,50 +167,91 @@ class Work:
         if not self.finishes(deadline):
             raise deadline.missed("a stream")
 
-    def finishes(self, deadline: Deadline) -> bool:
-        """Whether all that is queued now runs before the deadline."""
-        position, began = self.queued, time.monotonic()
+    def end(self) -> tuple[int, float]:
+        """The present end of the queue: a position, and a time by which the runtime had it all."""
+        position = self.queued
         self.flush()
+        return position, time.monotonic()
+
+    def finishes(self, deadline: Deadline, end: tuple[int, float] | None = None) -> bool:
+        """Whether all that is queued now runs before the deadline.
+
+        A caller that asks again and again gives an `end`, and is never kept past its deadline.
+        """
+        position, began = end or self.end()
         try:
-            status = lib.ag_guard_poll(
-                _QUERY_STREAM, _SYNC_STREAM, 0, self.token, deadline.left(_SPIN_SECONDS)
-            )
-            if not status:  # Only a synchronise reports a task that failed.
-                status = lib.ag_guard_order(_SYNC_STREAM_BRIEFLY, 0, self.token)
-                status = 0 if status == _STREAM_TIMEOUT else status
-            if status in _LACKING:
-                deadline = Deadline(max(deadline.left(), _SLICE_SECONDS))
-            elif status != lib.AG_PENDING:
-                ensure(0 if status == lib.AG_CLOSED else status, "finish a stream's work")
-                self._pass(position)
-                return True
-            finished = bool(deadline.left()) and self._block(deadline, began)
+            status = self._poll(deadline.left(_SPIN_SECONDS))
+            if status == lib.AG_PENDING:
+                is_worth_a_thread = deadline.left() or (
+                    end and time.monotonic() > began + _SPIN_SECONDS
+                )
+                finished = bool(is_worth_a_thread) and self._block(deadline, began)
+            elif status in _LACKING:
+                least = 0 if end else _SLICE_SECONDS
+                finished = self._block(Deadline(max(deadline.left(), least)), began)
+            else:
+                finished = True
+                if status or self._synchronizer:
+                    self._raise_any_failure(status)
+            while finished and status and lib.ag_guard_is_ending(self.token):
+                time.sleep(deadline.left(_SLICE_SECONDS / 50))  # Its destroy call runs the rest.
+                finished = bool(deadline.left())
+        except KeyboardInterrupt:
+            self.has_stalled = True
+            raise
         finally:
             lib.ag_guard_stop_waiting()
         if finished:
             self._pass(position)
         return finished
 
+    def _poll(self, seconds: float) -> int:
+        status: int = lib.ag_guard_poll(_QUERY_STREAM, _SYNC_STREAM, 0, self.token, seconds)
+        if not status:  # Only a synchronise reports a task that failed.
+            status = lib.ag_guard_order(_SYNC_STREAM_BRIEFLY, 0, self.token)
+        return 0 if status == _STREAM_TIMEOUT else status
+
+    def _raise_any_failure(self, status: int) -> None:
+        """The runtime reports a failed task once, and maybe to a wait that we had given up on."""
+        helper = self._synchronizer
+        is_over = helper and self._dismiss(helper, _SLICE_SECONDS)
+        _ensure_finished(status)
+        if helper and is_over and helper.error:
+            raise helper.error
+
     def _block(self, deadline: Deadline, began: float) -> bool:
         """Polling would never end on a stream that another thread keeps busy."""
-        while True:
-            with _registry_lock:
-                if (helper := self._synchronizer) is None:
-                    helper = _Synchronizer(self.token)
-                    try:
-                        helper.start()
-                    except RuntimeError:  # The interpreter is exiting.
-                        return False
-                    self._synchronizer = helper
-            if not helper.done.wait(deadline.left(threading.TIMEOUT_MAX)):
+        while helper := self._start_helper():
+            if not self._dismiss(helper, deadline.left(threading.TIMEOUT_MAX)):
                 return False
-            with _registry_lock:
-                if self._synchronizer is helper:
-                    self._synchronizer = None
             if helper.error:
                 raise helper.error
             if helper.began >= began:
                 return True
+        while (status := self._poll(deadline.left(_SLICE_SECONDS))) == lib.AG_PENDING:
+            if not deadline.left():
+                return False
+        if status in _LACKING:
+            status = lib.ag_guard_order(_SYNC_STREAM, 0, self.token)
+        _ensure_finished(status)
+        return True
+
+    def _start_helper(self) -> _Synchronizer | None:
+        with _registry_lock:
+            if self._synchronizer is None:
+                helper = _Synchronizer(self.token)
+                with contextlib.suppress(RuntimeError):  # At exit, or at the limit of threads.
+                    helper.start()
+                    self._synchronizer = helper
+            return self._synchronizer
+
+    def _dismiss(self, helper: _Synchronizer, seconds: float) -> bool:
+        if not helper.done.wait(seconds):
+            return False
+        with _registry_lock:
+            if self._synchronizer is helper:
+                self._synchronizer = None
+        return True
 
     def _pass(self, position: int) -> None:
         self.has_stalled = False
@@ -214,20 +267,40 @@ _registry_lock = threading.RLock()
 
 marks: dict[int, dict[Work, float]] = {}
 """For a buffer's token, how far each stream must get before the buffer is free of it."""
+_sweep_at = _FEW_MARKS
 
 
 def mark(token: int, work: Work, position: float) -> None:
     """Make closing, and synchronous use, of a buffer wait until `work` reaches `position`."""
-    waits = marks.setdefault(token, {})
-    if work not in waits:  # A long-lived buffer may see many streams come and go.
-        for gone in [old for old in list(waits) if not lib.ag_guard_slot(old.token).serial]:
-            waits.pop(gone, None)
-    waits[work] = max(position, waits.get(work, 0))
+    if (waits := marks.get(token)) is None:
+        if len(marks) >= _sweep_at:
+            _sweep_marks()
+        waits = marks.setdefault(token, {})
+    if waits and work not in waits:  # A long-lived buffer may see many streams come and go.
+        for old in list(waits):
+            if _is_gone(old.token):
+                waits.pop(old, None)
+    if position > waits.get(work, 0):
+        waits[work] = position
 
 
 def awaited(token: int) -> list[Work]:
     """The streams that may still be using a buffer."""
-    return [work for work, position in list(marks.get(token, {}).items()) if position > work.passed]
+    if not (waits := marks.get(token)):
+        return []
+    return [work for work, position in waits.copy().items() if position > work.passed]
+
+
+def _sweep_marks() -> None:
+    """Memory that other code frees leaves its marks behind."""
+    global _sweep_at
+    for token in filter(_is_gone, list(marks)):
+        marks.pop(token, None)
+    _sweep_at = max(_FEW_MARKS, 2 * len(marks))
+
+
+def _is_gone(token: int) -> bool:
+    return not (lib.ag_guard_slot(token).serial or lib.ag_guard_is_ending(token))
 
 
 def _forget_parent() -> None:

@@ -131,3 +131,54 @@ def test_the_demo_shows_its_leak_at_the_line():
     done = execute(sys.executable, demo, ACL_GUARD_RUNTIME=None)
     assert (done.returncode, done.stderr) == (0, "")
     assert f"demo.py:{line_of(demo, 'scratch.append')} in leak()" in done.stdout
+
+
+def test_guards_import_no_reader(tmp_path):
+    source = """
+        import sys
+        from acl_guard import Device, DeviceBuffer
+        with Device(0), DeviceBuffer(8):
+            pass
+        words = ("ledger.", "report", "analysis")
+        print([name for name in sys.modules if name[10:].startswith(words)])
+        """
+    assert python(tmp_path, source).stdout == "['acl_guard.ledger.folder']\n"
+
+
+def test_acl_is_initialised_again_after_other_code_finalized_it(tmp_path):
+    source = "import acl; acl.init(); ag.Device(0).close(); acl.finalize(); ag.Device(0).close()"
+    calls = calls_of(tmp_path, source)
+    assert (calls["aclInit"], calls["aclFinalize"]) == (2, 2)
+
+
+def test_a_later_init_by_other_code_is_not_ours_to_finalize(tmp_path):
+    source = "ag.Device(0).close(); import acl; acl.finalize(); acl.init()"
+    assert calls_of(tmp_path, source)["aclFinalize"] == 1
+
+
+def test_nothing_is_released_after_other_code_has_finalized(tmp_path):
+    source = "import acl; acl.init(); ag.Device(0); kept = ag.DeviceBuffer(8); acl.finalize()"
+    assert not {"aclrtFree", "aclrtResetDevice"} & set(calls_of(tmp_path, source))
+
+
+def test_a_failed_allocation_is_not_repeated_when_other_code_loaded_the_runtime(tmp_path):
+    source = f"""
+        import ctypes, acl_guard as ag
+        with ag.testing.fail("device_memory"):
+            ctypes.CDLL({sim.library_path()!r}).aclrtSetDevice(0)
+            ag.DeviceBuffer(8)
+        """
+    assert "OutOfMemoryError" in python(tmp_path, source, ACL_GUARD_RUNTIME=None).stderr
+
+
+def test_an_old_runtime_is_not_given_an_unaligned_copy_to_queue(tmp_path):
+    source = """
+with ag.Device(0), ag.Stream() as stream, ag.DeviceBuffer(128) as buffer:
+    buffer[:64].fill(1, stream)
+    buffer[64:].copy_from(buffer[:64], stream)
+    buffer[64:].fill(2, stream)
+    buffer[1:3].copy_from(buffer[64:66], stream)
+    assert buffer.to_numpy()[:4].tolist() == [1, 2, 2, 1]
+"""
+    old = Path(sim.library_path()).parent / "old/libascendcl.so"
+    assert calls_of(tmp_path, source, ACL_GUARD_RUNTIME=old)["aclrtMemcpyAsync"] == 1
