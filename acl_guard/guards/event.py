@@ -75,7 +75,7 @@ class Event(Guard):
         deadline = Deadline(timeout)
         # Only a query under the lock counts: another thread may be half way through a record.
         while not self._query("wait for"):
-            waits.wait_for_event(self._token or self._handle(), deadline)
+            waits.wait_for_event(self._lease.token, deadline)
 
     def elapsed_time(self, end: Event) -> float:
         """The milliseconds from this event's record to `end`'s. It waits for both."""
@@ -126,7 +126,7 @@ class Event(Guard):
                 f"Cannot {verb} an event that has not been recorded since it was made, leased or "
                 "reset: the runtime would hang, or answer for an older record. Call record() first."
             )
-        return self._token
+        return self._lease.token
 
     def _token_of(self, stream: Stream) -> int:
         stream = as_stream(stream)
@@ -136,7 +136,7 @@ class Event(Guard):
                 "An event can be used only with streams of the context that it was made in. "
                 "Make one in the stream's, with device=."
             )
-        return stream._token
+        return stream._token or stream._handle()  # Raises if another thread has just closed it.
 
 
 class PoolStats(NamedTuple):

@@ -166,12 +166,14 @@ class ExKind(Kind):
             destroy(fence)
 
     def _checks(self, use: Use) -> list[Check]:
-        fences = [
-            fence for stream, fence in list(use.waiters.items()) if fence or not is_gone(stream)
+        query = self._query_record
+        checks = [
+            (query, fence) for stream, fence in use.waiters.items() if fence or not is_gone(stream)
         ]
         # A wait that has run shows that the record has. After a failure there may be no wait.
-        records = use.events if use.is_spoilt or not fences else []
-        return [(self._query_record, event) for event in fences + records]
+        if use.is_spoilt or not checks:
+            checks += [(query, event) for event in use.events]
+        return checks
 
 
 class FlagKind(Kind):

@@ -55,6 +55,8 @@ class Pool:
         self.lock = threading.RLock()
         """Never held while queueing on a user's stream, which can block."""
         self._retry_at = 0.0
+        self.neighbours: Callable[[], list[Pool]] = list
+        """The pools of its context."""
 
     def hand_off(self, producer: int, waiter: int, timeout: float | None) -> None:
         """Make one stream wait for another, through an event that never leaves the pool."""
@@ -98,7 +100,6 @@ class Pool:
             if self._lanes and not self.idle:
                 for waiter in filter(kinds.is_gone, list(self._lanes)):
                     self._close_lane(waiter)
-                    del self._lanes[waiter]
                     self._reap(thoroughly=False)
             if not self.idle and self.size < self.capacity:
                 self._create()
@@ -153,7 +154,7 @@ class Pool:
     @property
     def is_busy(self) -> bool:
         """Whether any event is waiting for queued work."""
-        return bool(self.pending) or any(list(self._lanes.values()))
+        return bool(self.pending or self._lanes)
 
     def counts(self) -> tuple[int, int, int]:
         """How many events are leased, pending and idle."""
@@ -173,6 +174,9 @@ class Pool:
         if can_wait and time.monotonic() < self._retry_at:
             return
         token = self.kind.acquire(self.kind.creator, self.flags)
+        if -token == _OUT_OF_EVENTS and not lib.ag_fault_fired() and self._reap_neighbours():
+            kinds.forget_error_text()
+            token = self.kind.acquire(self.kind.creator, self.flags)
         if token > 0:
             self.size += 1
             self.idle.append(token)
@@ -186,14 +190,27 @@ class Pool:
             self.fall_back(-token)
             self._create()
 
+    def _reap_neighbours(self) -> bool:
+        """Whether closed events, which other pools had yet to destroy, have given back an ID."""
+        freed = 0
+        for other in self.neighbours():
+            # Waiting for its lock while holding ours could deadlock.
+            if other is not self and not other.keeps and other.lock.acquire(blocking=False):
+                try:
+                    size = other.size
+                    other._reap(thoroughly=True)
+                    freed += size - other.size
+                finally:
+                    other.lock.release()
+        return freed > 0
+
     def _close_lane(self, waiter: int) -> Use:
-        """Move a lane's events to the pending ones. Other threads may be adding to it."""
+        """Move a lane's events to the pending ones. Until it is gone, others may add to it."""
         with self.lock:
-            lane = self._lanes[waiter]
-            events = lane.copy()
-            use = Use(events, waiter=waiter if events else 0)
-            if count := len(events):
-                del lane[:count]
+            use = Use([])
+            if waiter in self._lanes:
+                use.events, use.waiters[waiter] = self._lanes[waiter], 0
+                del self._lanes[waiter]
                 self.pending.append(use)
             return use
 
@@ -207,9 +224,10 @@ class Pool:
                     self._recycle_oldest()
                     continue
                 oldest = oldest or (check if check[1] else None)
+                if thoroughly or not self.keeps:  # With no bound, one stuck event would hide all.
+                    self.pending.rotate(-1)
                 if not thoroughly:
                     break
-                self.pending.rotate(-1)
         return oldest
 
     def _recycle_oldest(self) -> None:

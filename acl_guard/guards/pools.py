@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 
@@ -46,6 +47,7 @@ def count() -> int:
 
 
 def _register(new: Pool) -> Pool:
+    new.neighbours = functools.partial(of, new.context)
     with _lock:
         _all.difference_update([pool for pool in _all if _is_over(pool)])
         for key in [key for key, pool in _shared.items() if pool not in _all]:

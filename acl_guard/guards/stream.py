@@ -86,15 +86,16 @@ class Stream(Guard):
 
         The event comes from the context's pool. While that is full this blocks, up to `timeout`.
         """
-        engine = self._pool
+        pool = self._pool
         if other.__class__ is not Stream or self._torch_stream is not None:
             other = as_stream(other)
             self._work.flush()
-        if engine is None or engine.is_closed or other._pool is not engine:
-            engine = self._share_pool(other)
+        producer, waiter = other._token, self._token
+        if not (pool and pool.keeps and other._pool is pool and producer and waiter):
+            pool = self._share_pool(other)
         if timeout is not LEASE_SECONDS:
             checked_seconds(timeout)
-        engine.hand_off(other._token, self._token, timeout)
+        pool.hand_off(producer, waiter, timeout)
 
     def _adopt(self, token: int) -> None:
         self._token = token

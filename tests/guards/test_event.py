@@ -209,6 +209,26 @@ def test_lone_events_that_are_closed_never_exhaust_the_device(configure, streams
             b.wait_event(event)
 
 
+def test_closed_events_leave_their_ids_to_a_pool(configure, streams):
+    configure(events=8)
+    a, b, _ = streams
+    with sim.paused(a):
+        for _ in range(8):
+            with ag.Event() as event:
+                event.record(a)
+    assert relay(5, a, b)
+
+
+def test_one_stuck_event_does_not_keep_the_ids_of_later_ones(streams):
+    a, b, _ = streams
+    with sim.paused(a):
+        for stream in (a, *[b] * 100):
+            with ag.Event() as event:
+                event.record(stream)
+            b.synchronize()
+        assert sim.usage().peak_event_ids < 10
+
+
 def test_a_record_by_other_code_does_not_reach_the_next_holder(make, streams):
     a, b, c = streams
     with make() as event:

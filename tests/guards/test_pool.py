@@ -58,6 +58,16 @@ def test_a_stream_may_wait_for_itself_or_the_default_stream(streams):
         assert relay(20, a, default)
 
 
+@any_runtime
+def test_a_closed_stream_is_refused_after_earlier_hand_offs(streams):
+    a, b, _ = streams
+    b.wait_stream(a)
+    b.close()
+    for waiter, producer in ((a, b), (b, a)):
+        with pytest.raises(ag.ClosedError):
+            waiter.wait_stream(producer)
+
+
 def test_stats_follow_an_event_through_its_life(generation, streams):
     a, b, _ = streams
     with ag.EventPool(2) as pool:

@@ -131,6 +131,19 @@ def test_events_on_a_stream_destroyed_by_force_come_back(configure, generation, 
         assert_whole(ag.EventPool.default(), a, b)
 
 
+def test_a_pool_whose_device_other_code_has_reset_is_closed(configure, generation):
+    with ag.Device(0), ag.Stream() as a, ag.Stream() as b, ag.EventPool(2) as pool:
+        with pool.lease() as event:
+            event.record(a)
+            b.wait_event(event)
+            b.wait_stream(a)
+            raw("aclrtResetDevice", 0)
+            for use in (pool.lease, event.query, lambda: b.wait_stream(a)):
+                with pytest.raises(ag.ClosedError):
+                    use()
+    sim.reset_counts()
+
+
 def test_a_pool_makes_do_with_the_one_id_that_other_code_leaves(configure, streams):
     configure(events=64)
     with ids_taken(63):
