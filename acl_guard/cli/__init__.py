@@ -6,6 +6,7 @@ that is asked for is imported, which keeps start-up short.
 
 import argparse
 import importlib
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of some name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="acl-guard",

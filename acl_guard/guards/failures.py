@@ -71,11 +71,13 @@ def runtime_failure(code: int, doing: str, function: str = "") -> errors.AclErro
     evidence = [f"runtime: {line.strip()}" for line in said[-8:] if line.strip()]
     if code == 107001:
         evidence.append(f"there are {calls.ask('aclrtGetDeviceCount', 'uint32_t') or 0} devices")
+    advice = _ADVICE.get(code) or _ADVICE_BY_TYPE.get(kind, _SEE_THE_LOG)
     if kind in _ADVICE_BY_TYPE:
         from acl_guard.guards import holders
 
-        evidence += holders.describe(kind, function)
-    advice = _ADVICE.get(code) or _ADVICE_BY_TYPE.get(kind, _SEE_THE_LOG)
+        holdings, about_others = holders.describe(kind, function)
+        evidence += holdings
+        advice = about_others or advice
     lines = [f"Cannot {doing}: {result}", *(f"  {line}" for line in evidence), advice]
     return kind("\n".join(lines), code, function)
 

@@ -30,22 +30,26 @@ _KINDS = {
     errors.StreamsExhaustedError: _STREAM_KINDS,
     errors.EventsExhaustedError: ("event", "graph"),
 }
-_REMEDIES = (
+REMEDIES = (
     "In this order: wait a minute after a crash, for the driver to take its resources back; "
     "stop other users of the device (`npu-smi info`, in other containers too); check that the job "
     "is within the chip's limits; and last of all, reboot."
 )
 
 
-def describe(error_type: type[errors.AclError], function: str) -> list[str]:
-    """The top holders by call site, in this process and in others on the thread's device."""
+def describe(error_type: type[errors.AclError], function: str) -> tuple[list[str], str]:
+    """The top holders by call site on the thread's device, and advice if others hold the most."""
     mine = own.snapshot(ask_torch=False)
     # A device that failed to open is not the thread's, but the core has noted which it was.
     latest = [s for s in mine.shortages[-1:] if s.request.site.function == function]
     index = latest[0].request.site.device if latest else calls.ask("aclrtGetDevice", "int32_t")
     kinds = ("host_memory",) if "Host" in function else _KINDS[error_type]
-    lines = _holdings("this process", _groups(mine, kinds, _physical(index or 0)), kinds)
-    return lines + _describe_others(kinds, _physical(index or 0))
+    device = _physical(index or 0)
+    groups = _groups(mine, kinds, device)
+    held, lines = _held_by_others(kinds, device)
+    if groups and _amount(mine, kinds, device) >= max(held.values()):
+        held = {}
+    return _holdings("this process", groups, kinds) + lines, advice_on(held)
 
 
 def retry(attempt: Callable[[], int], status: int, doing: str, index: int, seconds: float) -> int:
@@ -70,9 +74,9 @@ def retry(attempt: Callable[[], int], status: int, doing: str, index: int, secon
     if why or status == BUSY:
         first, *evidence, _ = str(error).splitlines()
         if status == BUSY:
-            evidence += [f"  {line}" for line in _describe_others((), _physical(index))]
+            evidence += [f"  {line}" for line in _held_by_others((), _physical(index))[1]]
         first += f", for {seconds:g} s" if why else ""
-        error.args = ("\n".join([first, *evidence, _REMEDIES]),)
+        error.args = ("\n".join([first, *evidence, REMEDIES]),)
     raise error
 
 
@@ -96,14 +100,61 @@ def _reason_to_wait(status: int, device: int) -> str:
 
 def _is_room_for(live: list[Snapshot], device: int) -> bool:
     """Whether the living leave streams over, so that the dead must be holding those."""
-    limits = loader.device_limits()
-    per_context = 2 if "310P" in limits.chip else 1
-    used = 0
-    for snapshot in (own.snapshot(ask_torch=False), *live):
-        groups = _groups(snapshot, _STREAM_KINDS, device)
-        used += sum(g.count * (per_context if g.kind == "context" else 1) for g in groups)
-        used += 1 + per_context  # The default streams, of the device and of its default context.
-    return limits.streams is None or used < limits.streams or not (live or used > 1 + per_context)
+    limit, mine = loader.device_limits().streams, own.snapshot(ask_torch=False)
+    used = sum(_amount(snapshot, _STREAM_KINDS, device) for snapshot in (mine, *live))
+    return limit is None or used < limit or used == default_streams()
+
+
+def default_streams() -> int:
+    """The streams that opening a device takes: its own, and those of its default context."""
+    return 3 if "310P" in loader.device_limits().chip else 2
+
+
+def held_by_others(
+    error_type: type[errors.AclError], index: int
+) -> tuple[dict[str, int], list[str]]:
+    """How much of what ran out is with the `live` and with the `killed`, and who they are."""
+    return _held_by_others(_KINDS.get(error_type, ()), _physical(index))
+
+
+def advice_on(held: dict[str, int]) -> str:
+    """What to do about the other processes that hold this much, if there are any."""
+    if held.get("killed"):
+        return "Wait: the driver takes back what a killed process held within a minute."
+    if held.get("live"):
+        return (
+            "Stop the process that holds it, wait for it to end, use another device, or take less."
+        )
+    return ""
+
+
+def _amount(snapshot: Snapshot, kinds: tuple[str, ...], device: int) -> int:
+    groups = _groups(snapshot, kinds, device)
+    if kinds and kinds != _STREAM_KINDS:
+        return sum(group.bytes or group.count for group in groups)
+    defaults = default_streams()
+    return defaults + sum(g.count * (defaults - 1 if g.kind == "context" else 1) for g in groups)
+
+
+def _held_by_others(kinds: tuple[str, ...], device: int) -> tuple[dict[str, int], list[str]]:
+    found = [(_amount(snapshot, kinds, device), snapshot) for snapshot in _others(device)]
+    held = {"live": sum(n for n, s in found if s.process.state == "live")}
+    sizes = (d.total_bytes for _, s in found for d in s.devices if d.physical == device)
+    limits = {"stream": loader.device_limits().streams, "device_memory": next(sizes, None)}
+    if kinds and (limit := limits.get(kinds[0])):
+        # What cannot fit beside the living has been taken back from the dead already.
+        mine = own.snapshot(ask_torch=False)
+        is_open = any(d.physical == device and d.set_count for d in mine.devices)
+        left = limit - held["live"] - is_open * _amount(mine, kinds, device)
+        found = [(n, s) for n, s in found if s.process.state == "live" or n <= left]
+    held["killed"] = sum(n for n, s in found if s.process.state == "killed")
+    lines = []
+    for _, snapshot in sorted(found, key=lambda other: -other[0])[:_MOST_SHOWN]:
+        process = snapshot.process
+        who = name_of(process) + (", killed just now," if process.state == "killed" else "")
+        lines += _holdings(who, _groups(snapshot, kinds, device), kinds)
+    more = len(found) - _MOST_SHOWN
+    return held, lines + [f"and {more} more processes"] * (more > 0)
 
 
 def _physical(index: int) -> int:
@@ -133,16 +184,6 @@ def _others(device: int) -> Iterator[Snapshot]:
                 yield snapshot
 
 
-def _describe_others(kinds: tuple[str, ...], device: int) -> list[str]:
-    found = [(s.process, _groups(s, kinds, device)) for s in _others(device)]
-    found.sort(key=lambda other: -sum(group.bytes or group.count for group in other[1]))
-    lines = []
-    for process, groups in found[:_MOST_SHOWN]:
-        who = name_of(process) + (", killed just now," if process.state == "killed" else "")
-        lines += _holdings(who, groups, kinds)
-    return lines + [f"and {len(found) - _MOST_SHOWN} more processes"] * (len(found) > _MOST_SHOWN)
-
-
 def _holdings(who: str, groups: list[Group], kinds: tuple[str, ...]) -> list[str]:
     if not kinds:
         return [f"{who} has the device open", *(f"  {format_holder(g)}" for g in groups[:1])]
@@ -162,7 +203,10 @@ def pool_exhausted(
         f"No event came free in {seconds:g} s: {size} event IDs are in use",
         *(f"  leased: {format_holder(group)}" for group in groups[:_MOST_SHOWN]),
         *[f"  pending: {queued}, behind queued work that has not run"] * bool(queued),
-        *(f"  {line}" for line in ([] if is_full else describe(errors.EventsExhaustedError, ""))),
+        *(
+            f"  {line}"
+            for line in ([] if is_full else describe(errors.EventsExhaustedError, "")[0])
+        ),
         "Close each lease once its waits are queued. "
         "If queued work is not running, `acl-guard doctor PID` says why.",
     ]

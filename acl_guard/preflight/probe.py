@@ -90,35 +90,23 @@ class _Trial:
         message += f" ({error.function} returned {error.code})"
         if room is not None and wanted > room:
             return "blocked", f"{message}; a job can have {_amount(kind, room)}", "Ask for less"
-        held, who = _held_by_others(self._index, holders._KINDS.get(type(error), ()))
-        message += f"; {who or 'no process with a ledger holds it'}"
+        held, lines = holders.held_by_others(type(error), self._index)
+        message += f"; {_in_one_line(lines) or 'no process with a ledger holds it'}"
         if held["live"] and (not held["killed"] if room is None else held["live"] + wanted > room):
-            return "blocked", message, "Stop what is using the device, or use another"
-        if held["killed"]:
-            return "wait", message, "The driver takes that back within a minute"
-        return "wait", message, holders._REMEDIES
+            return "blocked", message, holders.advice_on({"live": held["live"]})
+        return "wait", message, holders.advice_on(held) if held["killed"] else holders.REMEDIES
 
     def _room(self, kind: str) -> int | None:
         """The most that a job can have on an idle device, where that is known."""
         limits = loader.device_limits()
-        streams = limits.streams and limits.streams - _default_streams()
+        streams = limits.streams and limits.streams - holders.default_streams()
         return {"stream": streams, "event": limits.events, "device_memory": self._memory}.get(kind)
 
 
-def _default_streams() -> int:
-    return 3 if "310P" in loader.device_limits().chip else 2
-
-
-def _held_by_others(index: int, kinds: tuple[str, ...]) -> tuple[Counter[str], str]:
-    """How much the `live` and the `killed` hold, and who they are."""
-    device = holders._physical(index)
-    for_opening = _default_streams() if not kinds or "stream" in kinds else 0
-    held: Counter[str] = Counter()
-    for snapshot in holders._others(device):
-        groups = holders._groups(snapshot, kinds, device)
-        held[snapshot.process.state] += for_opening + sum(g.bytes or g.count for g in groups)
-    processes = re.split(r"\n(?! )", "\n".join(holders._describe_others(kinds, device)))
-    return held, "; ".join(p.replace("\n ", ":", 1).replace("\n ", ",") for p in processes)
+def _in_one_line(holdings: list[str]) -> str:
+    """Join processes, and the indented call sites under each."""
+    processes = re.split(r"\n(?! )", "\n".join(holdings))
+    return "; ".join(text.replace("\n ", ":", 1).replace("\n ", ",") for text in processes)
 
 
 def _amount(kind: str, number: int) -> str:

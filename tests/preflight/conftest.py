@@ -22,6 +22,7 @@ def save(tmp_path):
             content = json.dumps(content)
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
+        path.unlink(missing_ok=True)  # Overwriting makes ext4 wait for the disk.
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
 

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import programs
 import pytest
 from cluster_dumps import FORMS, device_info
 from rank_tables import rank_table
@@ -37,6 +38,13 @@ def test_each_check_has_a_line_and_the_worst_decides(save, tmp_path, capsys):
         ["unknown", "reset_config:"],
         ["blocked", "faults:"],
     ]
+
+
+def test_name_that_the_locale_cannot_write_is_spelled_out(save):
+    cluster = save(device_info("\u8282\u70b9\x1b[2J"))
+    result = programs.execute(*COMMAND, "--cluster", cluster, PYTHONIOENCODING="ascii")
+    assert result.returncode == 0
+    assert r"faults: \u8282\u70b9\x1b[2J: no fault" in result.stdout
 
 
 def test_nothing_to_check_is_not_a_pass():

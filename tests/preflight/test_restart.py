@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import time
 
 import programs
 import pytest
@@ -13,12 +12,11 @@ from acl_guard import preflight
 from acl_guard.ledger import host
 
 PREFLIGHT = [*programs.ACL_GUARD, "preflight"]
-RECLAIM = 3
 HOLDER = """
     import contextlib, sys
     import acl_guard as ag
 
-    held = [ag.Device(0), ag.DeviceBuffer(48 << 20)]  # the memory
+    held = [ag.Device(0), ag.DeviceBuffer(int(sys.argv[2]))]  # the memory
     with contextlib.suppress(ag.StreamsExhaustedError):
         while len(held) < int(sys.argv[1]) + 2:
             held.append(ag.Stream())  # the streams
@@ -35,10 +33,13 @@ GUARDED = """
 
 @pytest.fixture(autouse=True)
 def card(tmp_path, monkeypatch):
-    """Change the settings of the card that child processes get."""
+    """Change the settings of the card that child processes get.
+
+    The dead keep what they held until a process with `reclaim=0` uses the card, so no test races.
+    """
 
     def configure(extra="events=16"):
-        settings = f"card={tmp_path}/card,streams=8,memory=64MiB,reclaim={RECLAIM},{extra}"
+        settings = f"card={tmp_path}/card,streams=8,memory=64MiB,reclaim=3600,{extra}"
         monkeypatch.setenv("ACL_GUARD_SIM", settings)
 
     monkeypatch.setenv("ACL_GUARD_RUNTIME", "sim")
@@ -52,8 +53,9 @@ def hold(tmp_path):
     """Start a process that holds most of the memory, and that many streams or else all."""
     started = []
 
-    def start(streams=99):
-        command = [sys.executable, programs.write(tmp_path, HOLDER, "holder.py"), str(streams)]
+    def start(streams=99, memory=48 << 20):
+        program = programs.write(tmp_path, HOLDER, "holder.py")
+        command = [sys.executable, program, str(streams), str(memory)]
         started.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         assert started[-1].stdout.readline() == b"holding\n"
         return started[-1]
@@ -71,19 +73,23 @@ def newcomer(request, tmp_path):
     return [sys.executable, programs.write(tmp_path, GUARDED)]
 
 
-def test_restart_succeeds_within_a_second_of_the_reclaim(hold, newcomer):
+def kill(process):
+    process.kill()
+    process.wait()
+
+
+def test_restart_waits_for_the_reclaim_and_then_succeeds(hold, newcomer, card):
     holder = hold()
-    holder.kill()
-    holder.wait()
-    killed = time.monotonic()
-    command = newcomer + ["--wait", "30"] * ("preflight" in newcomer)
+    kill(holder)
+    command = newcomer + ["--wait", "60"] * ("preflight" in newcomer)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        complaint = process.stderr.readline().decode()
-        assert process.stdout.readline().startswith((b"started", b"ready"))
-        succeeded = time.monotonic()
+        assert str(holder.pid) in process.stderr.readline().decode()
+        assert process.poll() is None
+        card("reclaim=0")
+        hold(streams=0, memory=1)
+        output, _ = process.communicate(timeout=30)
+    assert output.startswith((b"started", b"ready"))
     assert process.returncode == 0
-    assert str(holder.pid) in complaint
-    assert RECLAIM - 0.5 <= succeeded - killed <= RECLAIM + 1
 
 
 def test_live_holder_is_named_at_once(hold, newcomer, tmp_path):
@@ -93,15 +99,21 @@ def test_live_holder_is_named_at_once(hold, newcomer, tmp_path):
     assert result.returncode == 1
     assert "Retrying" not in output
     assert str(holder.pid) in output
+    assert "Stop the process that holds it" in output
     assert f"holder.py:{programs.line_of(tmp_path / 'holder.py', '# the streams')}" in output
 
 
-def test_earlier_death_does_not_excuse_a_live_holder(hold, card):
+def test_earlier_death_does_not_excuse_a_live_holder(hold, card, newcomer):
     card("reclaim=0")
-    hold().kill()
-    assert preflight.check(streams=1, wait=30)
-    hold()
-    assert preflight.check(streams=1).verdict == "blocked"
+    kill(hold())
+    holder = hold()
+    result = programs.execute(*newcomer)
+    output = result.stdout + result.stderr
+    assert result.returncode == 1
+    assert f"{holder.pid} holds 6 streams" in output
+    assert "Stop the process that holds it" in output
+    assert "killed" not in output
+    assert "Retrying" not in output
 
 
 def test_memory_is_blocked_by_the_living_and_awaited_from_the_dead(hold):
@@ -110,8 +122,7 @@ def test_memory_is_blocked_by_the_living_and_awaited_from_the_dead(hold):
     report = preflight.check(memory="32MiB")
     assert report.verdict == "blocked"
     assert str(holder.pid) in str(report)
-    holder.kill()
-    holder.wait()
+    kill(holder)
     assert preflight.check(memory="32MiB").verdict == "wait"
 
 
