@@ -235,6 +235,19 @@ def test_attaching_late_warns_once_and_fails_a_strict_gate(tmp_path):
     assert "LeakError: incomplete" in done.stderr
 
 
+def test_a_forked_child_does_not_answer_for_its_parents_gate(tmp_path):
+    source = """
+        import os, acl, acl_guard as ag
+        with ag.no_leaks(strict=True):
+            descriptor = acl.mdl.create_desc()
+            if child := os.fork():
+                print(os.waitpid(child, 0)[1])
+                acl.mdl.destroy_desc(descriptor)
+    """
+    done = programs.python(tmp_path, source)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "0\n", "")
+
+
 def test_the_nearest_project_can_excuse_a_leak(tmp_path):
     (tmp_path / "pyproject.toml").write_text('[[tool.acl_guard.suppress]]\nkind = "stream"\n')
     source = """

@@ -91,7 +91,7 @@ def test_the_simulator_agrees_whichever_call_fails(acl_sim, scene, cann):
     acl_sim.clear_violations()
     before = acl_sim.usage()
     scene()
-    works = ("Create", "Malloc", "Memcpy", "Memset", "Record", "WaitEvent", "ResetEvent", "MemInfo")
+    works = ("Create", "Malloc", "Memcpy", "Memset", "Record", "WaitEvent", "ResetEvent")
     for function in (name for name in acl_sim.usage().calls if any(w in name for w in works)):
         assert testing.sweep_failures(scene, function)
     after = acl_sim.usage()

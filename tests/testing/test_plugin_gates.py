@@ -89,6 +89,13 @@ def test_a_test_answers_for_its_body_and_its_own_fixtures(suite):
         def careless(device):
             return acl.rt.create_stream()
 
+        def test_leaves_a_keep_block_open():
+            def steps():
+                with ag.keep("a cache"):
+                    yield
+            ag.unfinished = steps()
+            next(ag.unfinished)
+
         def test_body(device):
             acl.rt.malloc(8, 0)
             acl.rt.malloc(4096, 0)  # The largest.

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from acl_guard.errors import AclGuardError
+from acl_guard.guards.scopes import current_scope
 from acl_guard.testing.gate import CLEAN, Gate, describe
 from acl_guard.testing.plugin.limits import Limits
 
@@ -36,21 +37,21 @@ class Account:
         self.name, self._node, self._is_gated, self._limits = name, node, is_gated, limits
         self.has_failed = False
         self.suppressed = 0
-        self.is_looking = True
+        self._is_looking = True
         self._gate = Gate()
         if limits:
             limits.resume()
 
     def suspend(self) -> None:
         """Let another run."""
-        self.is_looking = False
+        self._is_looking = False
         self._gate.suspend()
         if self._limits:
             self._limits.suspend()
 
     def resume(self) -> None:
         """Its owner is running again."""
-        self.is_looking = True
+        self._is_looking = True
         self._gate.resume()
         if self._limits:
             self._limits.resume()
@@ -61,8 +62,9 @@ class Account:
 
     def settle(self, ended: pytest.Item | None) -> Charge | None:
         """Close it, once pytest has let go of the values that it keeps for the `ended` test."""
-        if self._limits and self.is_looking:
-            self._limits.suspend()
+        # A `keep` block that an unfinished generator left open must not cover later tests.
+        if self._is_looking and (self._limits or current_scope.get() != self._gate.block.scope):
+            self.suspend()
         try:
             verdict = self._gate.close(lambda: _letting_go(ended))
         except (AclGuardError, Warning) as error:  # A warning that is configured to be an error.
