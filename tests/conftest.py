@@ -10,8 +10,6 @@ from hypothesis import HealthCheck, settings
 
 import acl_guard as ag
 
-pytest_plugins = ["pytester", "suites"]
-
 os.environ.setdefault("ACL_GUARD_RUNTIME", "sim")
 os.environ["ACL_GUARD_DIR"] = tempfile.mkdtemp(prefix="acl_guard-tests-")
 atexit.register(shutil.rmtree, os.environ["ACL_GUARD_DIR"], ignore_errors=True)
@@ -26,7 +24,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["event_setups"]
+pytest_plugins = ["event_setups", "pytester", "suites"]
 
 
 @pytest.fixture

@@ -160,16 +160,24 @@ class Gate:
                     gc.collect()  # A view, or what releases in `__del__`, may be in a cycle.
                 verdict = self._look(tensors)
         header = own.header()
-        for code, gap in own.coverage().gaps.items() if header.gaps else ():
-            sentence = f"{gap}."
-            if self._strict or code in _BLINDING:
-                verdict.gaps.append(sentence)
-            elif code != "guards-only" and code not in _has_warned_of:
-                _has_warned_of.add(code)
-                warnings.warn(f"acl_guard: {sentence}", RuntimeWarning, stacklevel=5)
+        if header.gaps:
+            gaps = own.coverage().gaps.items()
+            verdict.gaps.extend(
+                f"{gap}." for code, gap in gaps if self._strict or code in _BLINDING
+            )
+            for doubt in () if self._strict else new_doubts():
+                warnings.warn(f"acl_guard: {doubt}", RuntimeWarning, stacklevel=5)
         if self._strict and header.call_count == self._calls_before:
             verdict.gaps.append("No ACL call was seen in this block, and the gate is strict.")
         return verdict
+
+
+def new_doubts() -> list[str]:
+    """What may have been missed, though it fails only a strict gate. Each is given once."""
+    gaps = own.coverage().gaps
+    codes = gaps.keys() - {*_BLINDING, "guards-only", *_has_warned_of}
+    _has_warned_of.update(codes)
+    return [f"{gaps[code]}." for code in sorted(codes)]
 
 
 def _mark_torch() -> torch.Mark:

@@ -11,6 +11,7 @@ from acl_guard.analysis.leaks import Verdict
 from acl_guard.errors import InputError, LeakError
 from acl_guard.guards import pools, release
 from acl_guard.guards.base import whole_number
+from acl_guard.guards.event_kinds import HELD_REASON
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Group, Site
 from acl_guard.ledger.snapshot import merge
@@ -73,7 +74,7 @@ def _open_groups(start: torch.Mark) -> list[Group]:
     """Without the events of pools, which fill slowly and have a bound of their own."""
     release.drain()
     now = own.snapshot()
-    groups = [group for group in now.by_site() if group.site.held != "event pool"]
+    groups = [group for group in now.by_site() if group.site.held != HELD_REASON]
     verdict = suppress(Verdict(leaks=groups + torch.leaks_since(start)))
     if verdict.suppressed:
         return verdict.leaks

@@ -237,8 +237,9 @@ def test_attaching_late_warns_once_and_fails_a_strict_gate(tmp_path):
 
 def test_a_forked_child_does_not_answer_for_its_parents_gate(tmp_path):
     source = """
-        import os, acl, acl_guard as ag
+        import os, acl_guard as ag
         with ag.no_leaks(strict=True):
+            import acl
             descriptor = acl.mdl.create_desc()
             if child := os.fork():
                 print(os.waitpid(child, 0)[1])

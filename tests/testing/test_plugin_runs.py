@@ -46,6 +46,20 @@ def test_it_attaches_before_conftest_loads_a_runtime(suite, pytester):
     assert suite(source, flags=[], prelude=NO_PYACL).problems.keys() == {"test_leaks"}
 
 
+def test_a_marker_alone_attaches_late_and_says_so_without_failing(suite, monkeypatch):
+    monkeypatch.setenv("ACL_GUARD_RUNTIME", "sim")
+    source = """
+        @pytest.mark.acl_no_leaks
+        def test_sound(): acl.mdl.destroy_desc(acl.mdl.create_desc())
+
+        @pytest.mark.acl_no_leaks
+        def test_leaks(): acl.mdl.create_desc()
+    """
+    result = suite(source, "-Werror::RuntimeWarning", flags=[])
+    assert result.problems.keys() == {"test_leaks"}
+    result.stdout.fnmatch_lines(["note: ACL was loaded before acl_guard attached*"])
+
+
 def test_a_run_that_saw_no_call_says_so_and_fails(suite):
     result = suite("def test_it(): pass")
     assert result.ret == 1

@@ -17,7 +17,7 @@ from acl_guard.analysis import suppressions
 from acl_guard.errors import InputError
 from acl_guard.ledger import own
 from acl_guard.runtime import loader
-from acl_guard.testing.gate import Gate
+from acl_guard.testing.gate import Gate, new_doubts
 from acl_guard.testing.plugin.accounts import Account, Charge, forget_last_error
 from acl_guard.testing.plugin.limits import Limits
 
@@ -41,6 +41,8 @@ class Gating:
         self._finished: list[Account] = []
         self._charges: list[Charge] = []
         self._suppressed = 0
+        self._doubts = new_doubts()
+        """For the summary. As warnings they could fail whichever test happens to come first."""
         config.add_cleanup(functools.partial(setattr, Gate, "suppressions", Gate.suppressions))
         Gate.suppressions = _load_suppressions(config)
 
@@ -166,7 +168,8 @@ class Gating:
         was_watched, has_seen_calls = was_watched or self.gates_all, own.header().call_count > 0
         self._has_told_all |= was_watched and has_seen_calls
         report = pytest.TestReport.from_item_and_call(item, call)
-        vars(report)["acl_guard"] = was_watched, has_seen_calls, suppressed, [*map(tuple, charges)]
+        record = was_watched, has_seen_calls, suppressed, self._doubts, [*map(tuple, charges)]
+        vars(report)["acl_guard"] = record
         if charges:
             _fail(item, report, "\n\n".join(charge.message for charge in charges))
         return report

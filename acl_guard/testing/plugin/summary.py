@@ -21,15 +21,17 @@ class Summary:
     def __init__(self) -> None:
         self._was_watching = self._has_seen_calls = self._is_blind = False
         self._suppressed = 0
+        self._doubts: set[str] = set()
         self._charges: list[tuple[str, int, int, str]] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Take one test's record."""
         if record := getattr(report, "acl_guard", None):
-            was_watched, has_seen_calls, suppressed, charges = record
+            was_watched, has_seen_calls, suppressed, doubts, charges = record
             self._was_watching |= was_watched
             self._has_seen_calls |= has_seen_calls
             self._suppressed += suppressed
+            self._doubts.update(doubts)
             self._charges += charges
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -56,5 +58,7 @@ class Summary:
             terminalreporter.line(_NO_CALLS, red=True)
         elif not worst:
             terminalreporter.line("clean: no gate found a leak or misuse")
+        for doubt in sorted(self._doubts):
+            terminalreporter.line(printable(f"note: {doubt}"))
         if self._suppressed:
             terminalreporter.line(f"{self._suppressed:,} suppressed")
