@@ -26,8 +26,6 @@ class Binding:
         self.context = context
         self.users: dict[object, float] = {}
         """The `busy_timeout` of each open `Device`, oldest first."""
-        self.children: list[int] = []
-        """The tokens of its explicit contexts."""
 
 
 class _Process:
@@ -36,6 +34,7 @@ class _Process:
         self.locks: dict[int, threading.RLock] = {}
         """One for each device, as opening or closing one can take a minute."""
         self.bindings: dict[int, Binding] = {}
+        self.contexts: dict[int, list[int]] = {}
         self.own_init: int | None = None
         """How many `aclInit` calls had succeeded, once ours had."""
         self.has_started = False
@@ -48,6 +47,11 @@ def find(index: int) -> Binding | None:
     """The live binding of a device."""
     binding = _process.bindings.get(index)
     return binding if binding and binding.context.is_alive else None
+
+
+def contexts_on(index: int) -> list[int]:
+    """The tokens of a device's `Context` guards, oldest first, whoever has set the device."""
+    return _process.contexts.setdefault(index, [])
 
 
 def attach(index: int, user: object, busy_timeout: float) -> Binding:
@@ -74,7 +78,7 @@ def detach(binding: Binding, user: object, deadline: Deadline) -> None:
         if binding.users or find(binding.context.device) is not binding:
             return
         steps = teardown.Teardown(deadline)
-        for token in reversed(binding.children.copy()):
+        for token in reversed(contexts_on(binding.context.device).copy()):
             lib.ag_guard_flag(token, lib.AG_TORN_DOWN, 0)
             steps.attempt(release.release, token, deadline)
         if steps.empty(binding.context, whole_device=True):
@@ -147,7 +151,7 @@ def _reset_if_unused(binding: Binding, expendable: int = 0) -> None:
     The reset may take the guards that have the flag `expendable`.
     """
     index = binding.context.device
-    if binding.children or any(
+    if contexts_on(index) or any(
         token in release.viewers or not lib.ag_guard_slot(token).flags & expendable
         for token in teardown.open_tokens(binding.context, whole_device=True)
     ):

@@ -125,7 +125,7 @@ class Device(_Place):
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all work in the device's default context, and in each `Context` on it."""
-        children = (lib.ag_guard_handle(token) for token in self._binding.children.copy())
+        children = (lib.ag_guard_handle(token) for token in bindings.contexts_on(self.index).copy())
         places = [self._context, *map(contexts.of_handle, filter(None, children))]
         self._synchronize(places, timeout)
 
@@ -162,7 +162,7 @@ class Context(_Place, Guard):
             index = contexts.required("create a context").device
             self._token = acquire_patiently("aclrtCreateContext", index, "create a context")
             self._context = contexts.required("create a context")
-        children = binding.children if (binding := bindings.find(index)) else []
+        children = bindings.contexts_on(index)
         children.append(self._token)
         release.custom[self._token] = functools.partial(_end, self._token, self._context, children)
         self._context.make_current()
