@@ -102,22 +102,26 @@ void ag_fault_clear(void);
  * puts the caller's back. A status is 0, the runtime's code, or one of these. */
 
 enum ag_status {
-    AG_CLOSED = 1,   /* A token is stale or closing. */
-    AG_BUSY = 2,     /* The handle is marked, or in use by another thread. */
-    AG_PENDING = 3,  /* The work has not finished. */
-    AG_MISSING = 4,  /* The runtime lacks the function. */
-    AG_NO_ROOM = 5,  /* The ledger has no memory. */
-    AG_CAPTURED = 6, /* The calls succeeded, but went into a graph that is being captured. */
-    AG_OVERLAP = 7,  /* The two sides of a copy share bytes. */
-    AG_ELSEWHERE = 8 /* The stream is on another device than the memory. */
+    AG_CLOSED = 1,    /* A token is stale or closing. */
+    AG_BUSY = 2,      /* The handle is marked, or in use by another thread. */
+    AG_PENDING = 3,   /* The work has not finished. */
+    AG_MISSING = 4,   /* The runtime lacks the function. */
+    AG_NO_ROOM = 5,   /* The ledger has no memory. */
+    AG_CAPTURED = 6,  /* The calls succeeded, but went into a graph that is being captured. */
+    AG_OVERLAP = 7,   /* The two sides of a copy share bytes. */
+    AG_ELSEWHERE = 8, /* The stream is on another device than the memory. */
+    AG_WRONG_KIND = 9 /* The handle is live as something else. */
 };
 
 /* Call `function(&handle, a, b)`. Returns a token, or a negated status. */
 int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope);
+/* The same in the context of the token `place`. */
+int64_t ag_guard_acquire_in(uint64_t place, int function, uint64_t a, uint64_t b, uint64_t scope);
 /* The same for the commonest call, aclrtMalloc by the default policy in no scope. cffi passes one
  * argument much faster than several. */
 int64_t ag_guard_malloc(uint64_t bytes);
-/* A token for someone else's handle, which goes stale when that is seen released. */
+/* A token for someone else's handle, which goes stale when that is seen released. A stream's is
+ * refused if it was destroyed, or is live as another kind. */
 int64_t ag_guard_borrow(int kind, uint64_t handle);
 /* A token for a handle that Python will release. `kind` 0 is any whose handles are addresses. */
 int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope);

@@ -171,6 +171,17 @@ int ag_guard_enter(uint64_t token) {
     return status;
 }
 
+int64_t ag_guard_acquire_in(uint64_t place, int function, uint64_t a, uint64_t b, uint64_t scope) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {place};
+    int status = begin(&op, tokens, PEEKING);
+    if (status)
+        return -(int64_t)(uint32_t)status;
+    int64_t token = ag_guard_acquire(function, a, b, scope);
+    end(&op);
+    return token;
+}
+
 #define ARGS(...) ((const ag_word[1 + AG_NARROW_ARGS]){0, __VA_ARGS__})
 
 int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_offset,

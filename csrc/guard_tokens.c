@@ -80,6 +80,16 @@ INLINE_ALL int ag_guard_release(uint64_t token) {
     return status;
 }
 
+/* The runtime reads through a stream's handle unchecked. Needs the lock. */
+static int refusal_to_borrow(ag_ledger *ledger, int kind, uint64_t handle) {
+    if (kind != KIND_STREAM)
+        return 0;
+    const ag_slot *other = ag_slot_find(ledger, 0, handle);
+    if (other && !(other->flags & AG_BORROWED))
+        return AG_WRONG_KIND;
+    return ag_recall(ledger, kind, handle) ? AG_CLOSED : 0;
+}
+
 int64_t ag_guard_borrow(int kind, uint64_t handle) {
     ag_thread *thread = ag_thread_get();
     if (!thread)
@@ -90,10 +100,10 @@ int64_t ag_guard_borrow(int kind, uint64_t handle) {
     /* Each borrower of memory gets a slot of its own to give up. A stream's are few, and stay. */
     if (slot && (kind == KIND_STREAM || !(slot->flags & AG_BORROWED)))
         return unlock_with_token(ledger, slot);
-    bool is_dead = kind == KIND_STREAM && ag_recall(ledger, kind, handle);
+    int refusal = handle && !slot ? refusal_to_borrow(ledger, kind, handle) : 0;
     ag_unlock(ledger);
-    if (is_dead)
-        return -AG_CLOSED;
+    if (refusal)
+        return -refusal;
 
     ag_learn_context(thread);
     if (!thread->context_epoch)

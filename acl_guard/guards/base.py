@@ -133,14 +133,19 @@ def token_or_raise(result: int, doing: str) -> int:
     return result
 
 
+def as_handle(value: Any, what: str) -> int:
+    """An address or handle, given as an integer or a ctypes pointer. NULL is 0."""
+    value = getattr(value, "value", value)
+    return 0 if value is None else whole_number(value, what, 2**64 - 1)
+
+
 def whole_number(value: Any, what: str, most: int = 2**63 - 1) -> int:
     """`value` as an integer from 0 to `most`, or an error that says what `what` must be."""
     if type(value) is int and 0 <= value <= most:
         return value
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise InputTypeError(
-            f"{what} must be a whole number, not {value!r}. Convert it with int()."
-        )
+        remedy = " Convert it with int()." if hasattr(value, "__float__") else ""
+        raise InputTypeError(f"{what} must be a whole number, not {value!r}.{remedy}")
     try:
         number = operator.index(value)
     except TypeError as error:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 
-from acl_guard.errors import InputError
+from acl_guard.errors import InputError, MisuseError
 from acl_guard.guards import contexts, release, teardown
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import ensure, log_warning
@@ -29,7 +29,8 @@ class Binding:
 
 
 class _Process:
-    def __init__(self) -> None:
+    def __init__(self, *, is_forked_from_user: bool = False) -> None:
+        self.is_forked_from_user = is_forked_from_user
         self.init_lock = threading.RLock()
         self.locks: dict[int, threading.RLock] = {}
         """One for each device, as opening or closing one can take a minute."""
@@ -56,7 +57,11 @@ def contexts_on(index: int) -> list[int]:
 
 def attach(index: int, user: object, busy_timeout: float) -> Binding:
     """Make `user` one of the device's, and bind the calling thread to it."""
-    loader.load()
+    if not loader.load().simulated and _process.is_forked_from_user:
+        raise MisuseError(
+            f"Cannot open device {index} in a process that was forked after its parent had opened "
+            "one: CANN would fail or hang. Use multiprocessing's 'spawn' start method."
+        )
     with _process.init_lock:
         _initialize()
     with _lock_of(index):
@@ -180,7 +185,7 @@ def _reset_unused() -> None:
 
 def _forget_parent() -> None:
     global _process
-    _process = _Process()
+    _process = _Process(is_forked_from_user=_process.has_started or _process.is_forked_from_user)
 
 
 release.after_late_release.append(_reset_unused)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from acl_guard.errors import InputError, InputTypeError
 from acl_guard.guards import arrays, release, transfers, waits
-from acl_guard.guards.base import Guard, token_or_raise, whole_number
-from acl_guard.guards.device import Where, on
+from acl_guard.guards.base import Guard, as_handle, token_or_raise, whole_number
+from acl_guard.guards.device import Where, context_of
 from acl_guard.guards.failures import failure
 from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.stream import Stream, as_stream
@@ -50,7 +50,7 @@ class Buffer(Guard):
         Closing the result waits for the work that was queued with it, and frees nothing.
         """
         loader.load()
-        ptr = whole_number(getattr(ptr, "value", ptr), "A pointer", 2**64 - 1)
+        ptr = as_handle(ptr, "A pointer")
         nbytes = whole_number(nbytes, "A buffer's size in bytes")
         if nbytes and not ptr:
             raise InputError("The pointer is NULL. Check the result of the call that gave it.")
@@ -169,14 +169,15 @@ class Buffer(Guard):
     def _allocate(self, function: int, nbytes: int, policy: int, device: Where) -> None:
         self._nbytes = nbytes = whole_number(nbytes, "A buffer's size in bytes")
         # The runtime refuses 0 bytes, and an empty buffer still needs an address.
-        arguments = function, nbytes or 1, policy, current_scope.get()
-        if device is None and loader.load():
-            if (token := lib.ag_guard_acquire(*arguments)) < 0:
-                self._refuse(token)
+        nbytes, scope = nbytes or 1, current_scope.get()
+        if device is None:
+            loader.load()
+            token = lib.ag_guard_acquire(function, nbytes, policy, scope)
         else:
-            with on(device):
-                if (token := lib.ag_guard_acquire(*arguments)) < 0:
-                    self._refuse(token)  # While the thread is on the device that refused.
+            place = context_of(device).default_stream
+            token = lib.ag_guard_acquire_in(place, function, nbytes, policy, scope)
+        if token < 0:
+            self._refuse(token)
         self._token = token
 
     def _refuse(self, result: int) -> None:

@@ -21,6 +21,7 @@ from acl_guard.runtime.core import FUNCTIONS, ffi, lib
 
 _Self = TypeVar("_Self", bound="_Place")
 _HBM = 1
+_WHERE_IT_IS = contextlib.nullcontext()
 _DEFAULT_BUSY_TIMEOUT = 60
 
 
@@ -212,15 +213,23 @@ Where = Device | Context | int | None
 def on(device: Where) -> AbstractContextManager[object]:
     """Bind the calling thread to where a constructor was asked to make its handle."""
     loader.load()
-    if device is None:
-        return contextlib.nullcontext()
+    return _WHERE_IT_IS if device is None else context_of(device).bound()
+
+
+def context_of(device: Device | Context | int) -> ContextRef:
+    """The context that a constructor's `device` stands for."""
     if isinstance(device, _Place):
-        return device.current()
+        if device.closed:
+            raise device._closed_error()
+        return device._context
     index = whole_number(device, "device=, if it is not a Device or a Context,")
+    if binding := bindings.find(index):
+        return binding.context
+    loader.load()
     states = lib.ag_own_header().devices
     if index >= len(states) or not states[index].set_count:
         raise InputError(f"Device {index} is not open. Open it first, with `Device({index})`.")
-    return contexts.of_handle(states[index].default_context).bound()
+    return contexts.of_handle(states[index].default_context)
 
 
 def acquire_patiently(function: str, argument: int, doing: str) -> int:

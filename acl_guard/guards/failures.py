@@ -33,6 +33,7 @@ _MISUSE = {
     "order. Copy through a second buffer.",
     lib.AG_ELSEWHERE: "the stream is on another device than the memory. Use a stream of the "
     "memory's device, or make the buffer with device=.",
+    lib.AG_WRONG_KIND: "that is the handle of memory, an event or a context. Give a stream's.",
 }
 _SEE_THE_LOG = "`acl-guard doctor ~/ascend/log` looks for the first cause in CANN's log."
 

@@ -36,7 +36,7 @@ def patience(timeout: float | None = CLOSE_SECONDS) -> Deadline:
     """How long a close may wait. Unless told otherwise, after Ctrl-C it leaves what is busy."""
     if timeout is not CLOSE_SECONDS:
         return Deadline(timeout)
-    is_dying = getattr(sys, "last_type", None) is KeyboardInterrupt and not hasattr(sys, "ps1")
+    is_dying = vars(sys).get("last_type") is KeyboardInterrupt and not hasattr(sys, "ps1")
     is_interrupted = is_dying or sys.exc_info()[0] is KeyboardInterrupt
     return Deadline(GRACE_SECONDS if is_interrupted else CLOSE_SECONDS)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from acl_guard.errors import InputTypeError, MisuseError
 from acl_guard.guards import contexts, pools, release
-from acl_guard.guards.base import Guard, token_or_raise, whole_number
+from acl_guard.guards.base import Guard, as_handle, token_or_raise
 from acl_guard.guards.device import Where, acquire_patiently, on
 from acl_guard.guards.pool import LEASE_SECONDS, Pool
 from acl_guard.guards.waits import Deadline, Work, checked_seconds
@@ -38,8 +38,7 @@ class Stream(Guard):
         """
         loader.load()
         is_torch = hasattr(handle, "npu_stream")
-        value = handle.npu_stream if is_torch else getattr(handle, "value", handle)
-        value = whole_number(0 if value is None else value, "A stream's handle", 2**64 - 1)
+        value = as_handle(handle.npu_stream if is_torch else handle, "A stream's handle")
         stream = _BorrowedStream.__new__(_BorrowedStream)
         stream._adopt(token_or_raise(lib.ag_guard_borrow(KINDS["stream"], value), "use a stream"))
         if is_torch:  # Reading the handle makes torch launch what it has queued for the stream.

@@ -34,6 +34,8 @@ def between_buffers(dst: Buffer, src: Buffer, stream: Stream | None) -> None:
 def from_array(dst: Buffer, src: Any, stream: Stream | None) -> None:
     """Copy all of what `arrays.as_array` gave into a buffer."""
     if (address := arrays.address_of(src)) is None:  # It is read now, so its turn must have come.
+        if src.nbytes > dst.nbytes:
+            raise _no_fit(src.nbytes, dst.nbytes)
         if stream is None:
             _wait_for(arrays.pinned_token(src))
         else:
@@ -88,10 +90,7 @@ def _copy(dst: Side, src: Side, stream: Stream | None) -> None:
     to, to_offset, room, to_device, _ = dst
     source, offset, nbytes, from_device, _ = src
     if nbytes > room:
-        raise InputError(
-            f"A copy of {nbytes:,} bytes does not fit in {room:,}. "
-            "Slice the source, or use a larger destination."
-        )
+        raise _no_fit(nbytes, room)
     direction = to_device | from_device << 1
     if stream is not None and direction:
         arguments = to, to_offset, source, offset, nbytes, direction
@@ -105,6 +104,13 @@ def _copy(dst: Side, src: Side, stream: Stream | None) -> None:
         status = lib.ag_guard_copy(to, to_offset, source, offset, nbytes, direction, 0)
     if status:
         raise failure(status, "copy")
+
+
+def _no_fit(nbytes: int, room: int) -> InputError:
+    return InputError(
+        f"A copy of {nbytes:,} bytes does not fit in {room:,}. "
+        "Slice the source, or use a larger destination."
+    )
 
 
 def _wait_for(token: int) -> None:

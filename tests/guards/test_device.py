@@ -208,3 +208,32 @@ def test_a_busy_device_is_retried_and_then_gets_the_remedies(configure, caplog):
     configure(busy=True)
     with pytest.raises(ag.AclError, match=r"(?s)507033.*wait a minute.*npu-smi.*limits.*reboot"):
         ag.Device(0, busy_timeout=0.05)
+
+
+def test_a_device_closes_a_context_that_was_made_under_other_codes_reference():
+    raw.ok("aclrtSetDevice", 0)
+    context = ag.Context(0)
+    raw.ok("aclrtResetDevice", 0)
+    ag.Device(0).close()
+    assert (context.closed, sim.usage().devices) == (True, 0)
+
+
+def test_another_kind_of_handle_is_not_taken_for_a_stream(device):
+    with ag.Event() as event, pytest.raises(ag.MisuseError, match="Give a stream's"):
+        ag.Stream.from_handle(event.handle)
+
+
+def test_running_out_of_memory_on_another_device_names_its_holders():
+    with ag.Device(1) as one, ag.DeviceBuffer(1 << 20), ag.Device(0):
+        context = raw.context()
+        with pytest.raises(ag.OutOfMemoryError, match=r"holds 1\.0 MiB"):
+            ag.DeviceBuffer(1 << 50, device=one)
+        assert raw.context() == context
+
+
+def test_an_inner_device_does_not_change_the_outer_ones_patience(caplog):
+    with ag.Device(0, busy_timeout=0):
+        ag.Device(0).close()
+        with ag.testing.fail("stream", code=507033), pytest.raises(ag.AclError, match="507033"):
+            ag.Stream()
+    assert "Retrying" not in caplog.text

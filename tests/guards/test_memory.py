@@ -1,5 +1,6 @@
 import array
 import copy
+import ctypes
 import pickle
 
 import numpy as np
@@ -144,6 +145,7 @@ def read_only():
     ("misuse", "words"),
     [
         (lambda b: b.copy_from(bytes(9)), "9 bytes does not fit in 8"),
+        (lambda b: b.copy_from(np.broadcast_to(0.0, 1 << 45)), "does not fit in 8"),
         (lambda b: b.copy_to(bytearray(7)), "8 bytes does not fit in 7"),
         (lambda b: b[:4].copy_from(b), "does not fit"),
         (lambda b: b.copy_to(bytes(8)), "read-only"),
@@ -164,6 +166,7 @@ def read_only():
         (lambda b: b.close(timeout=-1), "timeout"),
         (lambda b: type(b)(8, "fast"), "no policy 'fast'"),
         (lambda b: type(b).from_ptr(0, 8), "NULL"),
+        (lambda b: type(b).from_ptr(ctypes.c_void_p(), 8), "NULL"),
         (copy.copy, "one owner"),
         (pickle.dumps, "one owner"),
     ],

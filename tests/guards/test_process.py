@@ -182,3 +182,14 @@ with ag.Device(0), ag.Stream() as stream, ag.DeviceBuffer(128) as buffer:
 """
     old = Path(sim.library_path()).parent / "old/libascendcl.so"
     assert calls_of(tmp_path, source, ACL_GUARD_RUNTIME=old)["aclrtMemcpyAsync"] == 1
+
+
+def test_a_forked_child_is_refused_a_real_device(tmp_path):
+    source = """
+        import os, acl_guard as ag
+        from acl_guard.runtime import loader
+        ag.Device(0).close()
+        loader._loaded = loader.load()._replace(simulated=False)
+        os.wait() if os.fork() else ag.Device(0)
+        """
+    assert "'spawn' start method" in python(tmp_path, source).stderr
