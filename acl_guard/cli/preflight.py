@@ -6,7 +6,6 @@ import sys
 
 from acl_guard import preflight
 from acl_guard.cli import CANNOT_TELL, FINE, FOUND
-from acl_guard.units import parse_duration
 
 _EXIT_CODES = {"ready": FINE, "wait": FOUND, "blocked": FOUND, "unknown": CANNOT_TELL}
 
@@ -84,8 +83,8 @@ def main(args: argparse.Namespace) -> int:
         chips=args.chips,
         checkpoint_dir=args.checkpoint_dir,
         checkpoint_size=args.checkpoint_size,
-        checkpoint_time=parse_duration(args.checkpoint_time),
-        wait=parse_duration(args.wait),
+        checkpoint_time=args.checkpoint_time,
+        wait=args.wait,
         on_wait=announce,
     )
     print(json.dumps(report.to_json(), indent=2) if args.json else report)

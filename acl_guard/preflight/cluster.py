@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from acl_guard.errors import InputError
 from acl_guard.preflight import describe, documents
-from acl_guard.preflight.documents import Files, MalformedError, field
+from acl_guard.preflight.documents import Files, MalformedError, UnfinishedError, field
 
 TABLE_KEY = "hccl.json"
 RESET_KEY = "reset.json"
@@ -133,11 +133,19 @@ def read(path: Path, files: Files, expected_key: str = "") -> Cluster:
         return Cluster([ConfigMap(str(folder), data)])
     content = files.read(path)
     text = documents.decode(content)
-    if _KEY.fullmatch(path.name) and not text.lstrip().startswith(("{", "apiVersion", "Name:")):
-        return Cluster([ConfigMap(str(path), {path.name: text})])
+    as_key = _KEY.fullmatch(path.name) and Cluster([ConfigMap(str(path), {path.name: text})])
+    if as_key and not text.lstrip().startswith(("{", "apiVersion", "Name:")):
+        return as_key
+    try:
+        parsed = _parse(text)
+    except UnfinishedError:
+        if as_key:
+            return as_key
+        raise
+    expected_key = expected_key or (RESET_KEY if path.name == RESET_KEY else "")
     cluster = Cluster()
     origin = documents.name_of(path)
-    for document in _parse(text):
+    for document in parsed:
         if isinstance(document, dict) and (data := _as_data(document, expected_key)):
             if expected_key == TABLE_KEY and b"\0" in content[:4]:
                 raise MalformedError("it is saved as UTF-16 or UTF-32, and HCCL reads UTF-8")

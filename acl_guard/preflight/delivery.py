@@ -22,7 +22,7 @@ def job_pods(cluster: Cluster, job: Job) -> list[Pod]:
         pod
         for pod in cluster.pods
         if pod.job.may_be(job)
-        and (pod.in_ring or pod.annotated or _mounts_table(pod) or job.name == pod.job.name != "")
+        and (pod.in_ring or pod.annotated or mounts_table(pod) or job.name == pod.job.name != "")
     ]
 
 
@@ -85,7 +85,8 @@ def mount_faults(
             yield Observation("blocked", f"the mount is at fault: {owner} {fault}", MOUNT_REMEDY)
 
 
-def _mounts_table(pod: Pod) -> bool:
+def mounts_table(pod: Pod) -> bool:
+    """Whether the pod expects a rank table, and not only variables."""
     return any(
         mount.config_map.startswith("rings-config") or Path(mount.path) == TABLE_FOLDER
         for mount in pod.mounts or ()

@@ -7,7 +7,7 @@ import reprlib
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 from acl_guard.errors import InputError
 from acl_guard.units import format_size
@@ -46,16 +46,12 @@ class Files:
         if data is None:
             is_stdin = str(path) == "-"
             with open(0 if is_stdin else path, "rb", closefd=not is_stdin) as file:
-                data = self._read_open(file, path, is_stdin)
+                status = os.fstat(file.fileno())
+                _limit_size(status.st_size)
+                data = file.read(MAX_BYTES + 1)
+            if is_stdin or not stat.S_ISREG(status.st_mode):
+                self._drained[path] = data
         _limit_size(len(data))
-        return data
-
-    def _read_open(self, file: BinaryIO, path: Path, is_stdin: bool) -> bytes:
-        status = os.fstat(file.fileno())
-        _limit_size(status.st_size)
-        data = file.read(MAX_BYTES + 1)
-        if is_stdin or not stat.S_ISREG(status.st_mode):
-            self._drained[path] = data
         return data
 
 

@@ -1,5 +1,6 @@
 """What this process's environment says about the job, and whether a rank table agrees."""
 
+import itertools
 import os
 import re
 from collections import defaultdict
@@ -85,10 +86,14 @@ def disagreements(table: Table, addresses: dict[int, str]) -> Iterator[Observati
             f"but ASCEND_VISIBLE_DEVICES has only {some(sorted(mounted))}"
         )
     elif table.servers:
-        servers = _possible_servers(table, own, addresses)
-        yield from _compare_sizes(numbers, {len(rows) for rows in servers})
-        yield from _compare_chips(mounted, [{table.device_ids[i] for i in s} for s in servers])
-        yield from _compare_addresses(table, servers, addresses)
+        server = _own_server(table, own, addresses)
+        pods = _possible_pods(table, server)
+        yield from _compare_sizes(numbers, {len(rows) for rows in pods})
+        local_total = max(numbers.get(name, 0) for name in _LOCAL_TOTALS)
+        may_share = local_total <= len(mounted) if local_total else own is not None
+        chips = [{table.device_ids[row] for row in rows} for rows in pods]
+        yield from _compare_chips(mounted, chips, may_share)
+        yield from _compare_addresses(table, server, addresses)
 
 
 def _mounted_chips() -> list[int]:
@@ -99,19 +104,25 @@ def _conflict(text: str) -> Observation:
     return Observation("blocked", text, _REMEDY)
 
 
-def _possible_servers(table: Table, own: int | None, addresses: dict[int, str]) -> list[list[int]]:
-    """The rows of this process's server, or those of every server if nothing tells which."""
-    rows = defaultdict(list)
-    for index, server in enumerate(table.servers):
-        rows[server].append(index)
+def _own_server(table: Table, own: int | None, addresses: dict[int, str]) -> str:
+    """This process's server, if anything tells which it is."""
     if own is None and addresses:
         local = {packed_address(text) for texts in addresses.values() for text in texts.split()}
         matches = (i for i, text in enumerate(table.addresses) if packed_address(text) in local)
         own = next(matches, None)
     if own is not None:
-        return [rows[table.servers[own]]]
+        return table.servers[own]
     host = os.environ.get("XDL_IP", "")
-    return [rows[host]] if host in rows else list(rows.values())
+    return host if host in table.servers else ""
+
+
+def _possible_pods(table: Table, server: str) -> list[list[int]]:
+    """The rows of each pod that this may be. A server counts as one pod if the table names none."""
+    rows = defaultdict(list)
+    for index, place in enumerate(itertools.zip_longest(table.servers, table.pods)):
+        if server in ("", place[0]):
+            rows[place].append(index)
+    return list(rows.values())
 
 
 def _compare_sizes(numbers: dict[str, int], sizes: set[int]) -> Iterator[Observation]:
@@ -128,29 +139,32 @@ def _compare_sizes(numbers: dict[str, int], sizes: set[int]) -> Iterator[Observa
         yield _conflict(f"LOCAL_RANK is {local_rank}, which needs {needed} devices, but {listed}")
 
 
-def _compare_chips(mounted: set[int], servers: list[set[int]]) -> Iterator[Observation]:
-    if mounted and not any(chips <= mounted for chips in servers):
-        closest = max(servers, key=lambda chips: len(chips & mounted))
+def _compare_chips(
+    mounted: set[int], pods: list[set[int]], may_share: bool
+) -> Iterator[Observation]:
+    """`may_share` says that this container may be meant to run only some of its server's ranks."""
+    if mounted and not any(chips <= mounted for chips in pods):
+        closest = max(pods, key=lambda chips: len(chips & mounted))
         text = (
             f"the table needs device {some(sorted(closest - mounted))}, "
             f"but ASCEND_VISIBLE_DEVICES has only {some(sorted(mounted))}"
         )
-        yield Observation("ready", text) if mounted < closest else _conflict(text)
+        yield Observation("ready", text) if may_share and mounted < closest else _conflict(text)
 
 
 def _compare_addresses(
-    table: Table, servers: list[list[int]], addresses: dict[int, str]
+    table: Table, server: str, addresses: dict[int, str]
 ) -> Iterator[Observation]:
     if not addresses or not any(table.addresses):
         return
-    if len(servers) > 1:
+    if not server:
         yield _conflict("no device_ip in the table is an address from this node's hccn.conf")
-        return
-    for index in servers[0]:
-        chip, listed = table.device_ids[index], table.addresses[index]
+    for place, chip, listed in zip(table.servers, table.device_ids, table.addresses, strict=True):
+        if place != server or not listed:
+            continue
         actual = addresses.get(chip, "")
-        if listed and packed_address(listed) not in map(packed_address, actual.split()):
+        if packed_address(listed) not in map(packed_address, actual.split()):
             yield _conflict(
-                f"the table gives device {chip} of {table.servers[index]} the address {listed}, "
+                f"the table gives device {chip} of {server} the address {listed}, "
                 f"but this node's hccn.conf has {actual or 'none'}"
             )

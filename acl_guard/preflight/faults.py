@@ -20,7 +20,7 @@ _HARMLESS = {"", "NotHandle", "NotHandleFault", "Healthy", "NormalNPU", "NormalN
 _DEGRADED = {"SubHealthFault", "SubHealthy"}
 _CHIP_RESETS = {"RestartRequest", "RestartBusiness", "FreeRestartNPU", "RestartNPU", "Recovering"}
 _OUT_OF_SERVICE = {
-    *("PreSeparateNPU", "SeparateNPU", "ManuallySeparateNPU", "Unhealthy", "NetworkUnhealthy"),
+    *("PreSeparateNPU", "SeparateNPU", "ManuallySeparateNPU"),
     *("PreSeparateFault", "SeparateFault", "PreSeparate", "Separate", "UnHealthy"),
     *("RestartRequest", "RestartRequestFault"),  # On a switch, these make the node unhealthy.
 }
@@ -155,9 +155,10 @@ def _device_facts(state: Any) -> Iterator[_Fact]:
     facts += [_chip_fact(chip, "Recovering") for chip in _chips(",".join(by_suffix["Recovering"]))]
     # A chip is also listed as unhealthy while it is reset, so a fault's own level decides.
     explained = {fact.chip for fact in facts if fact.observation.verdict != "ready"}
-    for level in ("Unhealthy", "NetworkUnhealthy"):
-        chips = _chips(",".join(by_suffix[level]))
-        facts += [_chip_fact(chip, level) for chip in chips if chip not in explained]
+    for level, texts in by_suffix.items():
+        if level.endswith("Unhealthy"):
+            chips = _chips(",".join(texts))
+            facts += [_chip_fact(chip, level) for chip in chips if chip not in explained]
     yield from facts
     yield from map(_Fact, stamps.clock_warnings("the chip state", state.get("UpdateTime"), True))
 
@@ -200,7 +201,8 @@ def _chip_fact(chip: int, level: str, details: str = "") -> _Fact:
 
 
 def _observe(subject: str, level: str, details: str = "") -> Observation:
-    verdict: Verdict = "blocked" if level in _OUT_OF_SERVICE else "unknown"
+    is_out = level in _OUT_OF_SERVICE or level.endswith("Unhealthy")
+    verdict: Verdict = "blocked" if is_out else "unknown"
     if level in _HARMLESS or level in _DEGRADED:
         verdict = "ready"
     text = f"{subject} is {level}" + (f" ({details})" if details else "")

@@ -60,15 +60,25 @@ def check_own_table(
     published = _read_map(rings[0]) if len(rings) == 1 else None
     if own.table:
         facts = list(environment.disagreements(own.table, addresses))
-        if published and published.table and _layout(published.table) != _layout(own.table):
-            text = f"{own.origin} differs from {published.origin}, so one of them is out of date"
-            facts.append(Observation("wait", text, "A mount follows its ConfigMap in a minute"))
+        # The map in a job's manifest is only where the table starts from.
+        is_manifest = {pod.is_template for pod in delivery.job_pods(cluster, job)} == {True}
+        if published and (published.table or not is_manifest):
+            facts += _differences(own, published)
         return weigh(NAME, facts, _summary(own.origin, own.table), own.table.warnings)
     job = rings[0].job if len(rings) == 1 else job
     return _explain(own, published, cluster, job, rings, path)
 
 
-def check_published_tables(cluster: Cluster, job: Job) -> Iterator[Check]:
+def _differences(own: _Reading, published: _Reading) -> Iterator[Observation]:
+    if _layout(own.table) != _layout(published.table):
+        text = f"{own.origin} differs from {published.origin}, so one of them is out of date"
+        text += f": {published.obstacle.text}" if published.obstacle else ""
+        yield Observation("wait", text, "A mount follows its ConfigMap in a minute")
+
+
+def check_published_tables(
+    cluster: Cluster, job: Job, addresses: dict[int, str]
+) -> Iterator[Check]:
     """Check the tables in `--cluster`, or failing that the pods that wait for one."""
     rings = _rings(cluster, job)
     by_job: dict[str, list[Pod]] = {}
@@ -84,7 +94,7 @@ def check_published_tables(cluster: Cluster, job: Job) -> Iterator[Check]:
             continue
         facts = list(delivery.mount_faults(delivery.job_pods(nearby, ring.job), [ring], None))
         if len(rings) == 1:
-            facts += environment.disagreements(reading.table, {})
+            facts += environment.disagreements(reading.table, addresses)
         check = weigh(NAME, facts, _summary(ring.origin, reading.table), reading.table.warnings)
         hint = "If a pod lacks the file, check its mount" if ring.name else ""
         yield dataclasses.replace(check, remedy=check.remedy or hint)
@@ -96,13 +106,15 @@ def _check_pods(cluster: Cluster, job: Job) -> Iterator[Check]:
     if stopped := delivery.stopped_controller(cluster):
         yield Check("pods", stopped.verdict, stopped.text, stopped.remedy)
     elif pods := [pod for pod in delivery.job_pods(cluster, job) if not pod.is_template]:
-        cause = delivery.why_unfilled(pods)
-        if all(pod.annotated for pod in pods):
-            message = f"pod {some([pod.name for pod in pods])} has the device annotation"
-            remedy = f"If the rank table stays initializing, {delivery.CONTROLLER_REMEDY}"
-            yield Check("pods", "ready", message, remedy)
-        else:
-            yield Check("pods", cause.verdict, cause.text, cause.remedy)
+        mounting = [pod for pod in pods if delivery.mounts_table(pod)]
+        faults = list(delivery.mount_faults(mounting, [], None))
+        if not all(pod.annotated for pod in pods):
+            faults.append(delivery.why_unfilled(pods))
+        check = weigh(
+            "pods", faults, f"pod {some([p.name for p in pods])} has the device annotation"
+        )
+        hint = f"If the rank table stays initializing, {delivery.CONTROLLER_REMEDY}"
+        yield dataclasses.replace(check, remedy=check.remedy or hint)
 
 
 def _rings(cluster: Cluster, job: Job) -> list[ConfigMap]:
@@ -205,8 +217,8 @@ def _explain(
     return dataclasses.replace(cause, message="; ".join(filter(None, parts)))
 
 
-def _layout(table: Table) -> tuple[object, ...]:
-    return table.ranks, table.servers, table.device_ids, table.addresses
+def _layout(table: Table | None) -> object:
+    return table and (table.ranks, table.servers, table.device_ids, table.addresses)
 
 
 def _summary(origin: str, table: Table) -> str:

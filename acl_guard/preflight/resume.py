@@ -13,7 +13,7 @@ from acl_guard.errors import InputError
 from acl_guard.preflight import delivery, environment, faults, rank_table, reset
 from acl_guard.preflight.cluster import RESET_KEY, TABLE_KEY, Cluster, Job, read, why_unreadable
 from acl_guard.preflight.documents import Files, name_of
-from acl_guard.preflight.results import Check
+from acl_guard.preflight.results import Check, some
 
 _RESET_FOLDER = Path("/user/restore/reset/config")
 _HCCN_CONF = Path("/etc/hccn.conf")
@@ -46,16 +46,19 @@ class Resume:
             yield from self._add_dump(cluster, path)
         own_pod = next((pod for pod in cluster.pods if pod.name == socket.gethostname()), None)
         job = Job(self.job) if self.job or not own_pod else own_pod.job
-        if table := self.table or _standard_table():
-            yield from self._check_table(table, cluster, job)
-        else:
-            yield from rank_table.check_published_tables(cluster, job)
+        names = {item.job.name for item in cluster.config_maps} | {p.job.name for p in cluster.pods}
+        if self.job and self.job not in names and (others := sorted(names - {""})):
+            message = f"the input has nothing on job {self.job}, and covers {some(others)}"
+            yield Check("cluster", "unknown", message, "Add its ConfigMaps, or correct --job")
+        yield from self._check_tables(cluster, job)
         yield from self._check_resets(cluster, job)
         pods = [own_pod] if own_pod else [p for p in delivery.job_pods(cluster, job) if p.node]
         node = (
             self.node or os.environ.get("NODE_NAME", "") or (pods[0].node if len(pods) == 1 else "")
         )
-        assigned = ",".join(pod.chips for pod in pods if pod.node == node)
+        # A pod that is not known to be the job's must not overrule the devices that were named.
+        is_believed = own_pod or self.job or not self.devices
+        assigned = ",".join(pod.chips for pod in pods if is_believed and pod.node == node)
         chips = self.chips or environment.job_chips(self.devices, assigned)
         yield from faults.check_faults(cluster, node, chips)
 
@@ -71,15 +74,20 @@ class Resume:
                 "cluster", "unknown", f"{name_of(path)} holds nothing about Ascend jobs", _FORMS
             )
 
-    def _check_table(self, table: Path, cluster: Cluster, job: Job) -> Iterator[Check]:
-        addresses = {}
-        if path := self.hccn_conf or _if_present(_HCCN_CONF):
+    def _check_tables(self, cluster: Cluster, job: Job) -> Iterator[Check]:
+        table, addresses = self.table or _standard_table(), {}
+        if path := self.hccn_conf or (table and _if_present(_HCCN_CONF)):
             try:
                 addresses = environment.read_addresses(path, self.files)
+                if self.hccn_conf and not addresses:
+                    raise InputError("it has no line such as address_0=192.0.2.1")
             except (InputError, OSError) as error:
-                remedy = "Let this user read it, or name a copy with --hccn-conf"
+                remedy = "Let this user read the node's hccn.conf, or name a copy with --hccn-conf"
                 yield _unreadable("hccn_conf", path, error, remedy)
-        yield rank_table.check_own_table(table, self.files, cluster, job, addresses)
+        if table:
+            yield rank_table.check_own_table(table, self.files, cluster, job, addresses)
+        else:
+            yield from rank_table.check_published_tables(cluster, job, addresses)
 
     def _check_resets(self, cluster: Cluster, job: Job) -> Iterator[Check]:
         maps = cluster.holding(RESET_KEY, job)

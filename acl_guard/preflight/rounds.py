@@ -11,7 +11,7 @@ from acl_guard.preflight.environment import parse_chips
 from acl_guard.preflight.results import Check, Report
 from acl_guard.preflight.resume import Resume
 from acl_guard.preflight.storage import Storage
-from acl_guard.units import parse_size
+from acl_guard.units import parse_duration, parse_size
 
 _ROUND_SECONDS = 0.25
 _BLOCKED_DEVICE_PAUSE = 1.0
@@ -41,13 +41,13 @@ def check(
     chips: int | str | Iterable[int] = (),
     checkpoint_dir: _File | None = None,
     checkpoint_size: int | str = 0,
-    checkpoint_time: float = 900,
-    wait: float = 0,
+    checkpoint_time: float | str = 900,
+    wait: float | str = 0,
     on_wait: Callable[[Report], object] | None = None,
 ) -> Report:
     """Run the checks that are named, and those whose standard file or variable is present.
 
-    The arguments are the options of `acl-guard preflight`. Sizes may be text such as "2GiB".
+    The arguments are the options of `acl-guard preflight`. Amounts may be text, as in "2GiB".
     All checks are repeated for up to `wait` seconds, and `on_wait` is given each report that
     leads to another round. An input that cannot be read gives the verdict `unknown`.
 
@@ -72,7 +72,7 @@ def check(
         node=node.strip(),
         job=job.strip(),
         chips=_ids(chips),
-        devices=devices,
+        devices=[] if device is None else devices,
     )
     return _repeat(
         lambda: resume.checks() + ([storage.check()] if storage else []),
@@ -135,7 +135,9 @@ def _count(name: str, value: int) -> int:
     return value
 
 
-def _seconds(name: str, value: float) -> float:
+def _seconds(name: str, value: float | str) -> float:
+    if isinstance(value, str):
+        return parse_duration(value)
     if not isinstance(value, int | float) or not value >= 0:
         raise InputError(f"{name} is {value!r}, but must be a number of seconds, 0 or more.")
     return value

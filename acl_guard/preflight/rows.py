@@ -81,13 +81,12 @@ class Rows:
         """A column whose values, other than the default, all pass a test."""
         values = self.column(key, kind, default)
         if bad := set(itertools.filterfalse(is_valid, set(values) - {default})):
-            raise self.error(first_of(values, bad), key, expected)
+            raise self.error(_first_of(values, bad), key, expected)
         return values
 
-    def numerals(self, key: str, least: int = 0, most: int = 2**32 - 1) -> list[int]:
+    def numerals(self, key: str) -> list[int]:
         """A column of numbers that are written as strings."""
-        values = self.checked(key, str, numeral_in(least, most), f"a number from {least} to {most}")
-        return list(map(int, values))
+        return list(map(int, self.checked(key, str, numeral_in(0, 2**32 - 1), "a number")))
 
     def inherit(self, values: Iterable[_Value]) -> list[_Value]:
         """Give each row the value of its parent."""
@@ -111,7 +110,7 @@ class Rows:
     def require_unique(self, key: str, values: Sequence[Hashable], scope: str = "") -> None:
         """No two rows may have the same value. None stands for a row that has none."""
         if repeats := set(repeated(values)) - {None}:
-            first = first_of(values, repeats)
+            first = _first_of(values, repeats)
             second = values.index(values[first], first + 1)
             found = show(self.records[first].get(key))
             raise InvalidTableError(
@@ -131,6 +130,6 @@ def repeated(values: Sequence[_Key]) -> list[_Key]:
     return [value for value, count in Counter(values).items() if count > 1]
 
 
-def first_of(values: Iterable[_Value], wanted: Container[_Value]) -> int:
+def _first_of(values: Iterable[_Value], wanted: Container[_Value]) -> int:
     """The index of the first value that is wanted."""
     return next(index for index, value in enumerate(values) if value in wanted)

@@ -10,7 +10,7 @@ from typing import Any
 from acl_guard.errors import InputError
 from acl_guard.preflight.documents import show
 from acl_guard.preflight.results import some
-from acl_guard.preflight.rows import InvalidTableError, Rows, first_of, numeral_in, repeated
+from acl_guard.preflight.rows import InvalidTableError, Rows, numeral_in, repeated
 
 _PORT_KEYS = ("device_port", "host_port", "backup_device_port")
 _PORT_RANGE = "a port from 1 to 65535"
@@ -26,6 +26,7 @@ class Table:
     device_ids: list[int]
     ranks: list[int] = field(default_factory=list)
     servers: list[str] = field(default_factory=list)
+    pods: list[str] = field(default_factory=list)
     addresses: list[str] = field(default_factory=list)
     super_pods: dict[str, str] = field(default_factory=dict)
     """The super pod of each server that is in one."""
@@ -74,6 +75,7 @@ def _group_list(root: Rows) -> Table:
     pod_names = instances.column("pod_name", str, "" if is_oldest else None)
     instances.require_unique("pod_name", [name or None for name in pod_names])
     table = _devices("legacy", devices, server_ids)
+    table.pods = devices.inherit(pod_names)
     if "rank_id" in instances.records[0]:
         ranks = instances.numerals("rank_id")
         _require_every_rank(ranks)
@@ -130,6 +132,8 @@ def _add_super_pods(root: Rows, devices: Rows, table: Table) -> None:
     members.require_unique("server_id", names)
     table.super_pods = dict(zip(names, members.inherit(pod_ids), strict=True))
     ids = devices.checked("super_device_id", str, numeral_in(0, 2**32 - 1), "a number", "")
+    if "" in (given := [record.get("super_device_id") for record in devices.records]):
+        raise devices.error(given.index(""), "super_device_id", "a number, or left out")
     placed = [
         (table.super_pods[server], int(number)) if number and server in table.super_pods else None
         for server, number in zip(table.servers, ids, strict=True)
@@ -239,7 +243,7 @@ def _require_addresses(table: Table, hccs_between_servers: bool) -> None:
     super_pods = {table.super_pods.get(server) for server in servers}
     in_one_super_pod = len(super_pods) == 1 and None not in super_pods
     if not (in_one_super_pod and hccs_between_servers):
-        index = first_of(table.addresses, {""})
+        index = table.addresses.index("")
         reason = "HCCL_INTER_HCCS_DISABLE" if in_one_super_pod else "a table of several servers"
         raise InvalidTableError(
             f"device_ip is empty for device {table.device_ids[index]} of {table.servers[index]}, "

@@ -7,6 +7,8 @@ from rank_tables import rank_table
 
 from acl_guard import preflight
 
+EXAMPLE = Path(__file__).parents[2] / "examples/kubernetes/job.yaml"
+
 
 @pytest.fixture(params=FORMS)
 def dump(request, save):
@@ -57,6 +59,14 @@ def test_mounted_table_that_lags_its_config_map_is_wait(dump, save):
     cluster = dump(ring(rank_table(servers=3)))
     assert preflight.check(rank_table=save(rank_table(servers=3)), cluster=cluster)
     assert preflight.check(rank_table=save(rank_table()), cluster=cluster).verdict == "wait"
+
+
+def test_mounted_table_is_stale_once_its_config_map_starts_over(dump, save):
+    table = save(rank_table())
+    report = preflight.check(rank_table=table, cluster=dump(ring(), pod()))
+    assert report.verdict == "wait"
+    assert "rings-config-bert is still initializing" in str(report)
+    assert preflight.check(rank_table=table, cluster=EXAMPLE).verdict == "ready"
 
 
 def test_job_chooses_among_tables(dump):
@@ -205,6 +215,35 @@ def test_mixed_forms_are_refused_and_not_half_read(save):
 
 
 def test_example_job_mounts_its_maps_where_preflight_looks():
-    report = preflight.check(cluster=Path(__file__).parents[2] / "examples/kubernetes/job.yaml")
+    report = preflight.check(cluster=EXAMPLE)
     assert [check.verdict for check in report.checks] == ["wait", "ready"]
     assert "name and mount path are right" in str(report)
+
+
+def test_job_that_the_input_does_not_have_is_unknown(dump):
+    cluster = dump(ring(), device_info())
+    report = preflight.check(cluster=cluster, job="bret")
+    assert report.verdict == "unknown"
+    assert "nothing on job bret, and covers bert" in str(report)
+    assert preflight.check(cluster=dump(device_info()), job="bert").verdict == "ready"
+
+
+def test_mount_of_a_pod_is_checked_without_its_config_map(dump):
+    assert preflight.check(cluster=dump(pod())).verdict == "ready"
+    for broken in (pod(subPath="hccl.json"), pod(map="rings-config-old")):
+        assert "blocked pods: the mount is at fault" in str(preflight.check(cluster=dump(broken)))
+
+
+def test_any_list_of_unhealthy_chips_counts(save):
+    assert preflight.check(cluster=save(device_info(LinkUnhealthy="npu-3"))).verdict == "blocked"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "verdict"),
+    [
+        ("hccl.json", '{"status": "comp', "wait"),
+        ("reset.json", {"status": "initializing"}, "ready"),
+    ],
+)
+def test_file_of_a_mount_is_known_by_its_name(save, name, content, verdict):
+    assert preflight.check(cluster=save(content, name)).verdict == verdict

@@ -71,7 +71,7 @@ def test_wait_ends_when_the_table_arrives_and_reads_stdin_once(save):
 
 def test_wait_gives_up_with_the_last_report(save):
     rounds = []
-    report = preflight.check(rank_table=save("{"), wait=0.3, on_wait=rounds.append)
+    report = preflight.check(rank_table=save("{"), wait="300ms", on_wait=rounds.append)
     assert report.verdict == "wait"
     assert report.waited >= 0.3
     assert rounds

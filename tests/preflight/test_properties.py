@@ -1,6 +1,5 @@
 """Seeded properties of the readers: no input crashes them, and none hides a fault."""
 
-import copy
 import json
 import random
 
@@ -26,12 +25,13 @@ def places(value):
 
 
 def mutations(document):
-    for index in range(len(list(places(document)))):
-        for odd in ODD_VALUES:
-            mutant = copy.deepcopy(document)
-            container, key = list(places(mutant))[index]
-            container[key] = odd
+    """The document with each odd value in each place. One mutant is good until the next."""
+    mutant = json.loads(json.dumps(document))
+    for container, key in list(places(mutant)):
+        original = container[key]
+        for container[key] in ODD_VALUES:
             yield mutant
+        container[key] = original
 
 
 def assert_one_plain_line_a_check(report):

@@ -53,6 +53,7 @@ def test_valid_table_is_ready_whatever_other_keys_it_has(save, schema):
         ("1.0", {f"{DEVICE}.device_ip": "fd00::1"}, "mixes IPv4 and IPv6"),
         ("1.0", {f"{DEVICE}.device_ip": ""}, "device_ip is empty for device 1 of node1"),
         ("1.2", {f"{DEVICE}.super_device_id": "0"}, "used twice in one super pod"),
+        ("1.2", {f"{DEVICE}.super_device_id": ""}, "super_device_id is '', but must be a number"),
         ("1.2", {f"{DEVICE}.host_port": "20000"}, "host_port '20000' is used twice"),
         ("1.2", {f"{DEVICE}.device_port": "65536"}, "a port from 1 to 65535"),
         ("1.2", {"super_pod_list.0.server_list.1.server_id": "x"}, "must be in server_list"),
@@ -140,6 +141,9 @@ def test_table_in_utf_16_is_refused_as_hccl_would(save):
         ("LOCAL_RANK=4", "needs 5 devices"),
         ("RANK_ID=5 ASCEND_VISIBLE_DEVICES=2,3", "rank 5 on device 1"),
         ("ASCEND_VISIBLE_DEVICES=2-5", "needs device 0, 1"),
+        ("ASCEND_VISIBLE_DEVICES=0,1", "needs device 2, 3"),
+        ("ASCEND_VISIBLE_DEVICES=0,1 LOCAL_WORLD_SIZE=4", "needs device 2, 3"),
+        ("ASCEND_VISIBLE_DEVICES=0,1 LOCAL_WORLD_SIZE=2", None),
     ],
 )
 def test_table_must_agree_with_the_environment(save, monkeypatch, variables, evidence):
@@ -160,6 +164,22 @@ def test_addresses_must_be_this_nodes(save, second, first, evidence):
     report = preflight.check(rank_table=save(rank_table(), "hccl.json"), hccn_conf=conf)
     assert bool(report) == (second == 3)
     assert evidence in str(report)
+
+
+def test_named_hccn_conf_is_never_passed_over(save, tmp_path):
+    table = save(rank_table(), "hccl.json")
+    assert preflight.check(cluster=table, hccn_conf=tmp_path / "absent").verdict == "unknown"
+    assert preflight.check(cluster=table, hccn_conf=save("address_0=10.9.9.9")).verdict == "blocked"
+    assert preflight.check(rank_table=table, hccn_conf=save("hello")).verdict == "unknown"
+
+
+def test_pods_that_share_a_server_each_need_only_their_own_devices(save, monkeypatch):
+    changes = {f"{INSTANCE}.server_id": "node0"}
+    changes |= {f"{INSTANCE}.devices.{n}.device_id": str(n + 2) for n in range(2)}
+    table = save(altered(rank_table("legacy"), changes))
+    for chips, verdict in {"2,3": "ready", "0-3": "ready", "1,2": "blocked"}.items():
+        monkeypatch.setenv("ASCEND_VISIBLE_DEVICES", chips)
+        assert preflight.check(rank_table=table).verdict == verdict
 
 
 def test_fault_deep_in_a_large_table_is_located(save):

@@ -6,7 +6,7 @@ import sys
 
 import programs
 import pytest
-from cluster_dumps import device_info
+from cluster_dumps import FORMS, device_info, pod
 
 from acl_guard import preflight
 from acl_guard.ledger import host
@@ -167,4 +167,10 @@ def test_absent_runtime_is_unknown(tmp_path):
 def test_device_chooses_the_chip_whose_faults_count(save):
     cluster = save(device_info(isolated="Ascend910-1"))
     assert preflight.check(device=0, cluster=cluster).verdict == "ready"
+    assert preflight.check(device=1, cluster=cluster).verdict == "blocked"
+    assert preflight.check(streams=1, cluster=cluster).verdict == "blocked"
+
+
+def test_pod_that_may_be_anyones_does_not_overrule_the_device(save):
+    cluster = save(FORMS["json"]([device_info(isolated="Ascend910-1"), pod(chips="Ascend910-0")]))
     assert preflight.check(device=1, cluster=cluster).verdict == "blocked"
