@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from acl_guard.analysis.capacity import amount
-from acl_guard.ledger.model import Group, Process, Site, is_memory
+from acl_guard.ledger.model import Finding, Group, Process, Site, is_memory
 from acl_guard.ledger.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def names(processes: Iterable[Process]) -> str:
     return name(processes[0]) if len(processes) == 1 else numbers(processes)
 
 
-def numbers(owners: Sequence[Process | Group], most: int = 8) -> str:
+def numbers(owners: Sequence[Process | Group | Finding], most: int = 8) -> str:
     """Such as `ranks 0-3, 7` or `pids 81, 95`."""
     ranked = all(owner.rank is not None for owner in owners)
     distinct = sorted({(owner.rank or 0) if ranked else owner.pid for owner in owners})

@@ -7,6 +7,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import signal
 import sys
 import time
@@ -78,6 +79,8 @@ def main(args: argparse.Namespace) -> int:
         running = (process for process in verdict.processes if process.state == "live")
         verdict.gaps.extend(f"{describe(process)} is still running." for process in running)
         verdict.gaps.extend(job.gaps())
+        if status:
+            verdict.notes.append(f"The command itself failed, with status {status}.")
         if args.record:
             recorder.sample(snapshots, last=True)
             verdict = _with_growth(verdict, recorder, suppressions)
@@ -109,9 +112,11 @@ def _environment(args: argparse.Namespace, job: Job) -> dict[str, str]:
             raise InputError(f"ACL_GUARD_RUNTIME names {chosen}, which is not a library's file.")
         prepend("LD_LIBRARY_PATH", Path(chosen).absolute().parent)
     if loader.is_simulator(chosen):
+        settings = environment.get("ACL_GUARD_SIM", "")
+        # The check loads a simulator here, whose report at exit would replace the program's.
+        os.environ["ACL_GUARD_SIM"] = re.sub(r"(^|,)\s*report\s*=[^,]*", "", settings).lstrip(",")
         loader.check_simulator_settings(chosen)
         prepend("PYTHONPATH", loader.PYACL_FOLDER)
-        settings = environment.get("ACL_GUARD_SIM", "")
         if "card=" not in settings and "," not in str(job.card):  # The job's processes share one.
             environment["ACL_GUARD_SIM"] = ",".join(filter(None, [settings, f"card={job.card}"]))
     return environment

@@ -32,7 +32,7 @@ def render(verdict: Verdict, growth_lines: Iterable[str] = ()) -> str:
     several = len(verdict.processes) > 1
     group_lines = functools.partial(format_group, with_process=several)
     sections = {
-        "Misuse": _listed(verdict.findings, lambda f: _format_finding(f, with_process=several)),
+        "Misuse": _listed(_by_sites(verdict.findings), lambda same: _format_misuse(same, several)),
         "Leaks": _listed(_by_site(verdict.leaks), lambda same: _format_leak(same, several)),
         "Growth": list(growth_lines),
         "Failed requests": _listed(_distinct(verdict.shortages), _format_shortage),
@@ -165,6 +165,19 @@ def _format_stack(role: str, stack: Stack, callers: int) -> Iterator[str]:
         yield f"  through {format_frame(stack[0])}"
     outer = (frame for frame in stack[at + 1 :] if not _PLUMBING.search(frame.file))
     yield from (f"  called from {format_frame(f)}" for f in itertools.islice(outer, callers))
+
+
+def _by_sites(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """The same mistake in several processes is one."""
+    merged: dict[object, list[Finding]] = {}
+    for finding in findings:
+        merged.setdefault((finding.code, *finding.sites.items()), []).append(finding)
+    return list(merged.values())
+
+
+def _format_misuse(same: Sequence[Finding], with_process: bool) -> list[str]:
+    lines = _format_finding(same[0], with_process=with_process)
+    return [*lines, f"  also in {ranks.numbers(same[1:])}"] if same[1:] else lines
 
 
 def _format_finding(finding: Finding, *, with_process: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """`acl-guard run` on programs that know nothing of acl_guard."""
 
+import json
 import shlex
 import sys
 
@@ -137,12 +138,27 @@ def test_the_programs_own_failure_comes_first(tmp_path, script, status):
     program = compile_c(write(tmp_path, C_PROGRAM, "program.c"))
     done = tracked(tmp_path, "sh", "-c", f"{program}; {script}")
     assert (done.returncode, done.report["verdict"]) == (status, "leaks")
+    assert f"failed, with status {status}" in done.stderr
 
 
 def test_streams_and_arguments_are_left_alone(tmp_path):
     inner = shlex.join([*ACL_GUARD, "run", "--", "sh", "-c", 'cat; echo "$@" >&3', "-", "--json"])
     done = execute("sh", "-c", f"printf 'in' | {inner} 3>extra 2>&-", cwd=tmp_path)
     assert (done.stdout, (tmp_path / "extra").read_text()) == ("in", "--json\n")
+
+
+def test_the_simulators_own_report_is_the_programs(tmp_path):
+    program = compile_c(write(tmp_path, C_PROGRAM, "program.c"))
+    done = tracked(tmp_path, program, ACL_GUARD_SIM="report=counts.json,chip=310P")
+    counts = json.loads((tmp_path / "counts.json").read_text())["calls"]
+    assert counts["aclrtMalloc"] == done.report["calls"]["aclrtMalloc"] == 1
+
+
+def test_what_every_rank_does_is_told_once(tmp_path):
+    program = compile_c(write(tmp_path, C_PROGRAM.replace("(weights)", "(&count)"), "program.c"))
+    done = tracked(tmp_path, "sh", "-c", f"for r in 0 1 2; do RANK=$r {program} free; done; true")
+    assert [finding["rank"] for finding in done.report["findings"]] == [0, 1, 2]
+    assert (done.stderr.count("misused at"), done.stderr.count("also in ranks 1-2")) == (1, 2)
 
 
 def test_nothing_is_left_in_the_ledger_folder(tmp_path):
