@@ -141,7 +141,11 @@ def _may_climb(levels: Floats, errors: float) -> NDArray[np.bool_]:
     lengths = np.maximum(np.array([0.8, 0.5, 0.25, 0.1]) * count, 3).astype(int)
     weights = np.maximum((count - places) * (places - count + lengths), 0)
     slopes = rises @ (weights / np.sqrt(lengths * (lengths**2 - 1) / 3))
-    return np.asarray(higher & (slopes > errors * noise).any(axis=1))
+    rising = slopes > errors * noise
+    # A climb over the longest stretch leaves its share of slope in the last half. A cache does not.
+    leeway = 1.5 * noise[:, 0]
+    rising[:, 0] &= slopes[:, 1] > np.minimum(slopes[:, 0] / 2 - leeway, leeway)
+    return np.asarray(higher & rising.any(axis=1))
 
 
 def _find_one(time: Floats, values: Floats) -> Trend | None:
