@@ -107,7 +107,8 @@ class Guard(Closing):
         try:
             where = "" if self.closed else _where_made(token)
         finally:  # The collector may have run in the middle of importing what names the line.
-            lib.ag_guard_flag(token, lib.AG_DROPPED, 0)
+            if lib.ag_guard_slot(token).flags & lib.AG_GUARDED:  # Or it is the program's again.
+                lib.ag_guard_flag(token, lib.AG_DROPPED, 0)
             self._release_later()
         if where:
             message = (

@@ -36,9 +36,21 @@ def patience(timeout: float | None = CLOSE_SECONDS) -> Deadline:
     """How long a close may wait. Unless told otherwise, after Ctrl-C it leaves what is busy."""
     if timeout is not CLOSE_SECONDS:
         return Deadline(timeout)
-    is_dying = vars(sys).get("last_type") is KeyboardInterrupt and not hasattr(sys, "ps1")
-    is_interrupted = is_dying or sys.exc_info()[0] is KeyboardInterrupt
-    return Deadline(GRACE_SECONDS if is_interrupted else CLOSE_SECONDS)
+    return Deadline(GRACE_SECONDS if _is_interrupted() else CLOSE_SECONDS)
+
+
+def _is_interrupted() -> bool:
+    if (error := sys.exc_info()[1]) is None:
+        return vars(sys).get("last_type") is KeyboardInterrupt and not hasattr(sys, "ps1")
+    if KeyboardInterrupt in (type(error), type(error.__context__)):
+        return True
+    if type(error).__name__ == "CancelledError":
+        import signal
+
+        # `asyncio.run` turns the first Ctrl-C into a cancellation, and only its handler knows.
+        handler = getattr(signal.getsignal(signal.SIGINT), "func", None)
+        return bool(getattr(getattr(handler, "__self__", None), "_interrupt_count", 0))
+    return False
 
 
 def release(token: int, deadline: Deadline) -> None:

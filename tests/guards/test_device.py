@@ -201,6 +201,14 @@ def test_running_out_of_streams_names_the_line_at_once(configure):
         _ = [stack.enter_context(ag.Stream()) for _ in range(8)]
 
 
+def test_a_retry_ends_at_an_error_that_waiting_cannot_mend(configure):
+    configure(busy=True)
+    fault = ag.testing.fail("aclrtSetDevice", after=1, code=507899)
+    with fault, pytest.raises(ag.AclError) as caught:
+        ag.Device(0, busy_timeout=5)
+    assert caught.value.code == 507899
+
+
 def test_a_busy_device_is_retried_and_then_gets_the_remedies(configure, caplog):
     configure(busy=0.3)
     ag.Device(0).close()

@@ -1,3 +1,6 @@
+import contextlib
+import gc
+
 import pytest
 import raw_calls as raw
 
@@ -62,3 +65,12 @@ def test_check_raises_the_matching_error_with_the_function():
         ag.check(207008)
     with pytest.raises(TypeError, match="pyACL code"):
         ag.check("Ascend910B1")
+
+
+def test_a_handle_whose_release_failed_may_still_be_released_by_hand():
+    with ag.no_leaks():
+        ptr = raw.make("aclrtMalloc", 8, 0)
+        with contextlib.suppress(ag.AclError):
+            ag.Owned(ptr, lambda _: 507899).close()
+        gc.collect()
+        raw.ok("aclrtFree", ptr)

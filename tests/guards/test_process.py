@@ -193,3 +193,35 @@ def test_a_forked_child_is_refused_a_real_device(tmp_path):
         os.wait() if os.fork() else ag.Device(0)
         """
     assert "'spawn' start method" in python(tmp_path, source).stderr
+
+
+@pytest.mark.parametrize("ending", ["asyncio.run(main())", "work()"])
+def test_after_ctrl_c_in_another_form_busy_memory_is_left_at_once(tmp_path, ending):
+    source = f"""
+import asyncio, contextlib, os, signal, sys, time, acl_guard as ag
+signal.signal(signal.SIGINT, signal.default_int_handler)
+pause = contextlib.ExitStack()
+
+@contextlib.contextmanager
+def busy():
+    with ag.Device(0), ag.Stream() as stream, ag.DeviceBuffer(8) as buffer:
+        pause.enter_context(ag.sim.paused(stream))
+        buffer.fill(1, stream)
+        yield stream
+
+async def main():
+    with busy() as stream:
+        os.kill(os.getpid(), signal.SIGINT)
+        await stream.done()
+
+def work():
+    with busy():
+        try:
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(30)
+        except KeyboardInterrupt:
+            sys.exit(1)
+
+{ending}
+"""
+    assert "failed too: Gave up after 0.1 s" in python(tmp_path, source).stderr
