@@ -160,7 +160,8 @@ def _parse(text: str) -> list[Any]:
         return documents.parse_json_stream(text)
     if describe.is_description(text):
         return describe.parse_description(text)
-    return [document for document in documents.parse_yaml_stream(text) if _is_object(document)]
+    found = documents.parse_yaml_stream(text)
+    return [document for document in found if isinstance(document, list) or _is_object(document)]
 
 
 def _is_object(document: dict[str, Any]) -> bool:
@@ -168,17 +169,19 @@ def _is_object(document: dict[str, Any]) -> bool:
 
 
 def _add_objects(cluster: Cluster, document: Any, origin: str) -> None:
-    if isinstance(document, list):
-        document = {"kind": "List", "items": document}
-    kind = field(document, "kind", str)
-    if kind.endswith("List"):
-        for item in field(document, "items", list):
-            item_kind = field(item, "kind", str) or kind.removesuffix("List")
-            _add_object(cluster, item, item_kind, origin)
-    elif kind:
-        _add_object(cluster, document, kind, origin)
-    elif _is_object(document):
-        raise InputError("an object has no `kind`, so it may be cut short")
+    """Lists may hold lists, as when `jq -s` joins what several commands printed."""
+    pending = [(document, "")]
+    for item, implied_kind in pending:
+        if isinstance(item, list):
+            pending += ((member, "") for member in item)
+        elif (kind := field(item, "kind", str) or implied_kind).endswith("List"):
+            pending += (
+                (member, kind.removesuffix("List")) for member in field(item, "items", list)
+            )
+        elif kind:
+            _add_object(cluster, item, kind, origin)
+        elif _is_object(item):
+            raise InputError("an object has no `kind`, so it may be cut short")
 
 
 def _as_data(value: dict[str, Any], expected_key: str) -> dict[str, Any]:
@@ -193,7 +196,7 @@ def _as_data(value: dict[str, Any], expected_key: str) -> dict[str, Any]:
             return {f"cluster-info-{kind}-0": value}
     # A job's manifest starts both of its maps as {"status": "initializing"}.
     if isinstance(value.get("status"), str) and not _is_object(value):
-        return {expected_key or TABLE_KEY: value}
+        return {(value["status"] == "initializing" and expected_key) or TABLE_KEY: value}
     return {expected_key: value} if value.keys() <= {"UpdateTime"} else {}
 
 
@@ -201,7 +204,7 @@ def _add_object(cluster: Cluster, item: dict[str, Any], kind: str, origin: str) 
     metadata = field(item, "metadata", dict)
     name, namespace = field(metadata, "name", str), field(metadata, "namespace", str)
     labels = field(metadata, "labels", dict)
-    if kind == "ConfigMap":
+    if kind == "ConfigMap" or (kind != "Secret" and isinstance(item.get("data"), dict)):
         owner = _JOB_MAP.fullmatch(name)
         data = {str(key): value for key, value in field(item, "data", dict).items()}
         for prefix, key in _KEY_BY_PREFIX.items():

@@ -105,10 +105,14 @@ def parse_yaml_stream(text: str) -> list[Any]:
         _limit_yaml(yaml.parse(text, loader_class))
         loader = loader_class("")
         return [
-            loader.construct_document(yaml.MappingNode(root.tag, pairs))
+            loader.construct_document(type(root)(root.tag, content))
             for root in yaml.compose_all(text, loader_class)
-            if isinstance(root, yaml.MappingNode)
-            for pairs in _split_at_repeated_key(root.value)
+            if isinstance(root, yaml.CollectionNode)
+            for content in (
+                _split_at_repeated_key(root.value)
+                if isinstance(root, yaml.MappingNode)
+                else [root.value]
+            )
         ]
     except InputError:
         raise
@@ -175,6 +179,7 @@ def _limit_yaml(events: Iterator[Any]) -> None:
         count += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if isinstance(event, yaml.CollectionStartEvent):
             enclosing.append((event.anchor, count))
+            sizes[event.anchor] = MAX_YAML_VALUES  # Until it ends, an alias of it has no end.
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = enclosing.pop()
             sizes[anchor] = count - start

@@ -94,6 +94,8 @@ def disagreements(table: Table, addresses: dict[int, str]) -> Iterator[Observati
         chips = [{table.device_ids[row] for row in rows} for rows in pods]
         yield from _compare_chips(mounted, chips, may_share)
         yield from _compare_addresses(table, server, addresses)
+    elif mounted and mounted.isdisjoint(table.device_ids):
+        yield from _compare_chips(mounted, [set(table.device_ids)], may_share=False)
 
 
 def _mounted_chips() -> list[int]:

@@ -1,7 +1,7 @@
-import json
 from pathlib import Path
 
 import pytest
+import yaml
 from cluster_dumps import FORMS, chip_state, config_map, device_info, pod, ring
 from rank_tables import rank_table
 
@@ -203,7 +203,7 @@ def test_reset_state_in_a_file_a_mount_or_a_dump(save, state, verdict):
     assert preflight.check(cluster=printed).verdict == verdict
 
 
-@pytest.mark.parametrize("content", ["", "{", json.dumps(rank_table()), "hello"])
+@pytest.mark.parametrize("content", ["", "{", rank_table(), {"status": "completed"}, "hello"])
 def test_what_is_not_a_reset_json_never_passes(save, content):
     assert preflight.check(reset_config=save(content)).verdict == "unknown"
 
@@ -232,6 +232,17 @@ def test_mount_of_a_pod_is_checked_without_its_config_map(dump):
     assert preflight.check(cluster=dump(pod())).verdict == "ready"
     for broken in (pod(subPath="hccl.json"), pod(map="rings-config-old")):
         assert "blocked pods: the mount is at fault" in str(preflight.check(cluster=dump(broken)))
+
+
+def test_fault_in_a_list_of_lists_is_not_overlooked(save):
+    lists = [{"kind": "List", "items": [device_info(isolated="Ascend910-1")]}, device_info("b")]
+    for content in (lists, yaml.safe_dump_all([device_info("c"), lists])):
+        assert preflight.check(cluster=save(content)).verdict == "blocked"
+
+
+def test_fault_in_a_map_whose_kind_is_mistyped_is_not_overlooked(save):
+    items = [device_info(isolated="Ascend910-1") | {"kind": "configmap"}, device_info("b")]
+    assert preflight.check(cluster=save(FORMS["yaml"](items))).verdict == "blocked"
 
 
 def test_any_list_of_unhealthy_chips_counts(save):

@@ -132,6 +132,7 @@ def alias_bomb():
         (lambda: "- " * 500_000, "nested too deeply"),
         (lambda: "[" + "0," * 9_000_000 + "0]", "too large"),
         (alias_bomb, "too large"),
+        (lambda: "kind: List\nitems: &a [*a]", "too large"),
     ],
 )
 def test_input_past_a_limit_is_refused(save, make, cause):

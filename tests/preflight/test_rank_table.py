@@ -182,6 +182,13 @@ def test_pods_that_share_a_server_each_need_only_their_own_devices(save, monkeyp
         assert preflight.check(rank_table=table).verdict == verdict
 
 
+def test_table_without_servers_must_use_a_visible_device(save, monkeypatch):
+    table = save(rank_table("2.0"))
+    for chips, verdict in {"1,2": "ready", "4,5": "blocked"}.items():
+        monkeypatch.setenv("ASCEND_VISIBLE_DEVICES", chips)
+        assert preflight.check(rank_table=table).verdict == verdict
+
+
 def test_fault_deep_in_a_large_table_is_located(save):
     table = altered(rank_table("2.0", 50, 8), {"rank_list.321.level_list.1.net_type": "MESH"})
     assert "rank_list[321].level_list[1].net_type" in str(preflight.check(rank_table=save(table)))
