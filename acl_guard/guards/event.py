@@ -129,14 +129,15 @@ class Event(Guard):
         return self._lease.token
 
     def _token_of(self, stream: Stream) -> int:
-        stream = as_stream(stream)
+        if stream.__class__ is not Stream:
+            stream = as_stream(stream)
         if stream._context_handle != self._context:
             self._handle(), stream._handle()
             raise MisuseError(
                 "An event can be used only with streams of the context that it was made in. "
                 "Make one in the stream's, with device=."
             )
-        return stream._token or stream._handle()  # Raises if another thread has just closed it.
+        return stream._token or stream._handle()  # Which raises: it is closed.
 
 
 class PoolStats(NamedTuple):

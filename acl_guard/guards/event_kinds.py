@@ -77,6 +77,8 @@ class Kind:
 
     def __init__(self, context: ContextRef) -> None:
         self._context = context
+        self.held_scope = scopes.tag("", HELD_REASON)
+        """What the pool's own handles are booked under, so that they fail no gate."""
         self._spares: list[int] = []
         """Fences, or a stream: what the protocol made for itself and is not using now."""
         has_status = core.provider("aclrtQueryEventStatus")
@@ -87,13 +89,12 @@ class Kind:
     def acquire(self, function: int, flags: int = 0) -> int:
         """A token for a handle that the pool holds, or a negated status."""
         with self._context.bound():
-            return int(lib.ag_guard_acquire(function, flags, 0, held_scope()))
+            return int(lib.ag_guard_acquire(function, flags, 0, self.held_scope))
 
-    def before_wait(self, use: Use, waiter: int) -> None:
-        """Note that a stream is about to wait."""
-        fence, use.waiters[waiter] = use.waiters.get(waiter), 0
-        if fence:
-            self._spares.append(fence)
+    def make_wait(self, use: Use, waiter: int) -> int:
+        """Make a stream wait for a lease's event, and return a status."""
+        use.waiters[waiter] = 0
+        return int(lib.ag_guard_hand_off(use.events[0], 0, waiter))
 
     def seal(self, use: Use) -> None:
         """Queue whatever will show that the waits so far have run."""
@@ -149,6 +150,14 @@ class ExKind(Kind):
 
     name, creator, latches = "ex", FUNCTIONS["aclrtCreateEventExWithFlag"], False
 
+    def make_wait(self, use: Use, waiter: int) -> int:
+        earlier, use.waiters[waiter] = use.waiters.get(waiter), 0
+        if earlier:
+            self._spares.append(earlier)
+        if not (status := lib.ag_guard_hand_off(use.events[0], 0, waiter)):
+            self._fence(use, waiter)
+        return int(status)
+
     def seal(self, use: Use) -> None:
         with use.lock:
             for waiter, fence in list(use.waiters.items()):
@@ -203,11 +212,6 @@ class FlagKind(Kind):
         queries = self._query_record, _QUERY_WAITS
         # The newest is the likeliest to be busy.
         return [(query, event) for event in reversed(use.events) for query in queries]
-
-
-def held_scope() -> int:
-    """The scope of handles that are a pool's own, which fail no gate."""
-    return scopes.tag("", HELD_REASON)
 
 
 def is_gone(token: int) -> bool:

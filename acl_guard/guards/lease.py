@@ -64,13 +64,10 @@ class Lease(Bare):
             pool.recover(status, "record an event", deadline := deadline or Deadline(timeout))
 
     def make_wait(self, waiter: int) -> None:
-        kind, use = self._pool.kind, self._use
-        kind.before_wait(use, waiter)
-        if status := _hand_off(self.token, 0, waiter):
-            use.spoil(status)
+        if status := self._pool.kind.make_wait(self._use, waiter):
+            self._use.spoil(status)
             if status != lib.AG_CAPTURED:
                 raise failure(status, "make a stream wait for an event")
-        kind.seal(use)
 
     def end(self) -> int:
         pool, use, token = self._pool, self._use, self.token
@@ -80,7 +77,7 @@ class Lease(Bare):
             kind = pool.kind
             is_used = use.producer or (kind.latches and kinds.is_recorded(token))
             if pool.keeps or (is_used and not kind.defers_destroy and kind.blocker(use)):
-                result = lib.ag_guard_rebook(token, kinds.held_scope())
+                result = lib.ag_guard_rebook(token, kind.held_scope)
             else:
                 result = -lib.ag_guard_release(token)
             if result < 0 and result != -lib.AG_CLOSED:
@@ -105,7 +102,7 @@ class Lease(Bare):
     def _take(self) -> bool:
         pool = self._pool
         with pool.lock:
-            while pool.top_up():
+            while (pool.idle and pool.keeps) or pool.top_up():
                 token = lib.ag_guard_rebook(pool.idle[-1], current_scope.get())
                 if token > 0:
                     self.token = token

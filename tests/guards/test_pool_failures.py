@@ -133,14 +133,15 @@ def test_events_on_a_stream_destroyed_by_force_come_back(configure, generation, 
 
 def test_a_pool_whose_device_other_code_has_reset_is_closed(configure, generation):
     with ag.Device(0), ag.Stream() as a, ag.Stream() as b, ag.EventPool(2) as pool:
-        with pool.lease() as event:
-            event.record(a)
-            b.wait_event(event)
-            b.wait_stream(a)
-            raw("aclrtResetDevice", 0)
-            for use in (pool.lease, event.query, lambda: b.wait_stream(a)):
-                with pytest.raises(ag.ClosedError):
-                    use()
+        event = pool.lease()
+        event.record(a)
+        b.wait_event(event)
+        b.wait_stream(a)
+        raw("aclrtResetDevice", 0)
+        for use in (pool.lease, event.query, lambda: b.wait_stream(a)):
+            with pytest.raises(ag.ClosedError):
+                use()
+        event.close()
     sim.reset_counts()
 
 
