@@ -21,12 +21,13 @@ from acl_guard import sim
 from acl_guard.guards import event_kinds
 
 STEPS, STREAMS = 50, 4
+CELL = 64  # On old runtimes a copy that is not aligned waits for its stream.
 a_stream, a_lease = st.integers(0, STREAMS - 1), st.integers(0, 11)
 with_leases = precondition(lambda self: self.leases)
 
 
 class Pooling(RuleBasedStateMachine):
-    """A byte is set just before each record, and copied just after each wait on that record."""
+    """A cell is set just before each record, and copied just after each wait on that record."""
 
     patience = 10
 
@@ -36,16 +37,17 @@ class Pooling(RuleBasedStateMachine):
         sim.reset_counts()
         self.guards = contextlib.ExitStack()
         self.guards.enter_context(ag.Device(0))
-        self.marks, self.seen = (self.guards.enter_context(ag.DeviceBuffer(1024)) for _ in "ab")
+        self.marks, self.seen = (self.guards.enter_context(ag.DeviceBuffer(1 << 15)) for _ in "ab")
         self.marks.fill(0)
-        self.records, self.waits = itertools.count(), 0
+        self.seen.fill(0)
+        self.records, self.waits = itertools.count(0, CELL), 0
         self.pool = ag.EventPool.default()
         self.streams = [ag.Stream() for _ in range(STREAMS)]
         self.needs = [{at} for at in range(STREAMS)]
         """For each stream, those that its queue may be waiting for."""
         self.pauses = {}
         self.leases = {}
-        """For each, its byte and what its record needs, or None."""
+        """For each, its cell and what its record needs, or None."""
 
     @rule()
     def lease(self):
@@ -143,15 +145,15 @@ class Pooling(RuleBasedStateMachine):
 
     def mark(self, stream):
         at = next(self.records)
-        self.marks[at : at + 1].fill(1, stream=self.streams[stream])
+        self.marks[at : at + CELL].fill(1, stream=self.streams[stream])
         return at, set(self.needs[stream])
 
     def look(self, mark, stream):
         at, needs = mark
         self.needs[stream] |= needs
-        cell = self.seen[self.waits : self.waits + 1]
-        cell.copy_from(self.marks[at : at + 1], stream=self.streams[stream])
-        self.waits += 1
+        cell = self.seen[self.waits : self.waits + CELL]
+        cell.copy_from(self.marks[at : at + CELL], stream=self.streams[stream])
+        self.waits += CELL
 
     @contextlib.contextmanager
     def unless_full(self, has_lease=False):
