@@ -11,7 +11,7 @@ demo: $(VENV)/.built
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.built $(VENV)/.test
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest --acl-leaks -n 2
 
 # Checks acl_guard against any library: ACL_GUARD_RUNTIME=PATH make test-runtime
 test-runtime: $(VENV)/.built $(VENV)/.test

@@ -117,6 +117,7 @@ def test_device_synchronize_covers_its_contexts_and_other_codes_streams(device):
 
 
 @pytest.mark.parametrize("explicit", [False, True])
+@pytest.mark.acl_allow_leaks(reason="leaves guards for the device to close")
 def test_closing_releases_open_guards_safely_and_reports_each(explicit):
     guards, order = [], []
 
@@ -137,6 +138,7 @@ def test_closing_releases_open_guards_safely_and_reports_each(explicit):
     assert (sim.usage().handles, sim.usage().devices, sim.usage().reclaimed.total()) == (0, 0, 0)
 
 
+@pytest.mark.acl_allow_leaks(reason="leaves a context for the device to close")
 def test_a_device_closes_its_forgotten_contexts():
     with pytest.warns(ResourceWarning, match="Still open"), ag.Device(0) as device:
         kept = ag.Context(device), ag.Stream()
@@ -144,6 +146,7 @@ def test_a_device_closes_its_forgotten_contexts():
     assert (sim.usage().handles, sim.usage().devices) == (0, 0)
 
 
+@pytest.mark.acl_allow_leaks(reason="closes the device before a buffer")
 def test_a_device_that_other_code_has_set_stays_theirs():
     raw.ok("aclrtSetDevice", 0)
     ptr = raw.make("aclrtMalloc", 8, 0)
@@ -173,6 +176,7 @@ def test_a_view_keeps_its_device_alive():
     assert (sim.usage().handles, sim.usage().devices) == (0, 0)
 
 
+@pytest.mark.acl_allow_leaks(reason="resets the device under open guards")
 def test_no_stale_handle_is_passed_on_after_other_code_resets_the_device():
     sim.clear_violations()
     with (
@@ -218,6 +222,7 @@ def test_a_busy_device_is_retried_and_then_gets_the_remedies(configure, caplog):
         ag.Device(0, busy_timeout=0.05)
 
 
+@pytest.mark.acl_allow_leaks(reason="leaves a context for the device to close")
 def test_a_device_closes_a_context_that_was_made_under_other_codes_reference():
     raw.ok("aclrtSetDevice", 0)
     context = ag.Context(0)

@@ -312,6 +312,7 @@ def test_recording_an_older_event_again_inside_a_gate_is_no_leak(make, streams):
 
 
 @any_runtime
+@pytest.mark.acl_allow_leaks(reason="drops a guard")
 def test_a_dropped_event_warns_is_a_leak_and_is_released(make, streams):
     with pytest.raises(ag.LeakError) as caught, ag.no_leaks():  # noqa: PT012
         with pytest.warns(ResourceWarning, match=f"test_event.py:{_line() + 1}"):

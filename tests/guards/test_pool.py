@@ -278,6 +278,7 @@ def test_a_dropped_pool_gives_up_its_events(streams):
 
 
 @pytest.mark.parametrize("owner", ["Device", "Context"])
+@pytest.mark.acl_allow_leaks(reason="leaves a lease for its owner to close")
 def test_pools_and_open_leases_go_with_their_owner(generation, owner):
     with ag.Device(1):
         place = ag.Device(0) if owner == "Device" else ag.Context(1)

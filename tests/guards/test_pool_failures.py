@@ -131,6 +131,7 @@ def test_events_on_a_stream_destroyed_by_force_come_back(configure, generation, 
         assert_whole(ag.EventPool.default(), a, b)
 
 
+@pytest.mark.acl_allow_leaks(reason="resets the device under open guards")
 def test_a_pool_whose_device_other_code_has_reset_is_closed(configure, generation):
     with ag.Device(0), ag.Stream() as a, ag.Stream() as b, ag.EventPool(2) as pool:
         event = pool.lease()

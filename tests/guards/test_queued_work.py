@@ -250,6 +250,7 @@ def test_a_view_puts_off_the_release_and_is_a_leak_meanwhile():
     assert len(ag.snapshot()) == 0
 
 
+@pytest.mark.acl_allow_leaks(reason="drops a guard")
 def test_a_dropped_guard_warns_is_a_leak_and_is_released_after_its_work():
     def drop():
         with ag.no_leaks():

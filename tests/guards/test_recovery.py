@@ -119,6 +119,7 @@ def test_a_device_that_is_slow_to_close_does_not_hold_up_another():
     assert sim.usage().devices == 0
 
 
+@pytest.mark.acl_allow_leaks(reason="drops a guard")
 def test_a_dropped_context_is_not_destroyed_under_its_thread():
     with ag.Device(0):
         with pytest.warns(ResourceWarning, match="Context made at"):

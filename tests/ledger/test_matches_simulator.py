@@ -123,4 +123,5 @@ class Process(RuleBasedStateMachine):
 
 
 TestProcess = Process.TestCase
+TestProcess.pytestmark = [pytest.mark.acl_allow_leaks(reason="resets devices under open handles")]
 TestProcess.settings = settings(max_examples=40, stateful_step_count=40)

@@ -4,6 +4,8 @@ import pytest
 
 from acl_guard import sim
 
+pytestmark = pytest.mark.acl_allow_leaks(reason="misuses the runtime, and tidies up by a reset")
+
 SYNC, PROGRESS, TIME_LINE = 1, 2, 8
 
 

@@ -121,6 +121,7 @@ def test_registered_memory_must_be_aligned_and_then_counts_as_pinned(rt):
         assert page[0] == 1
 
 
+@pytest.mark.acl_allow_leaks(reason="leaves its mapping to the reset")
 def test_each_retain_of_physical_memory_owes_a_free(rt):
     start = rt.get("ReserveMemAddress", 1 << 21, 0, 0, 0)
     physical = rt.get("MallocPhysical", 1 << 21, ZEROS, 0)
@@ -140,6 +141,7 @@ def test_a_range_can_be_reserved_before_any_device_is_set(idle):
     )
 
 
+@pytest.mark.acl_allow_leaks(reason="calls the wrong release")
 def test_the_wrong_release_frees_nothing(rt):
     picture = rt.get("dvppMalloc", 8)
     assert rt.Free(picture) == rt.dvppFree(rt.device()) == 107000
@@ -151,6 +153,7 @@ def test_a_model_needs_a_file_that_exists(rt):
     assert rt.mdlUnload(999_999) == 100011
 
 
+@pytest.mark.acl_allow_leaks(reason="leaves every kind to the reset")
 def test_a_reset_sweeps_away_every_kind_on_the_device(rt):
     before = sim.usage().handles
     on_device = [pair for pair in PAIRS if pair[0] not in ("context", "host_memory")]

@@ -5,6 +5,8 @@ import pytest
 
 from acl_guard import sim
 
+pytestmark = pytest.mark.acl_allow_leaks(reason="misuses the runtime, and tidies up by a reset")
+
 SYNC, HBM, GRANULE = 1, 1, 2 << 20
 
 

@@ -6,6 +6,8 @@ import pytest
 from acl_guard import sim
 from acl_guard.errors import InputError
 
+pytestmark = pytest.mark.acl_allow_leaks(reason="misuses the runtime, and tidies up by a reset")
+
 SYNC = 1
 HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 

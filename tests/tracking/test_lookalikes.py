@@ -112,6 +112,7 @@ def test_an_external_event_may_be_waited_on_first(streams):
         ok(rt.destroy_event(event))
 
 
+@pytest.mark.acl_allow_leaks(reason="misuses the runtime")
 def test_a_reset_behind_one_waiter_may_strand_another(streams, events):
     def program():
         rt.record_event(events[0], streams[0])
@@ -122,6 +123,7 @@ def test_a_reset_behind_one_waiter_may_strand_another(streams, events):
     assert codes_of(program) == ["early-event-reuse"]
 
 
+@pytest.mark.acl_allow_leaks(reason="misuses the runtime")
 def test_a_latched_event_lets_the_next_wait_pass_early(streams, events):
     def program():
         for _ in range(2):
@@ -190,6 +192,7 @@ def test_a_dead_address_that_has_a_new_owner_is_accepted_by_the_runtime(tmp_path
 
 
 @pytest.mark.parametrize("kind", ["device", "pinned"])
+@pytest.mark.acl_allow_leaks(reason="misuses the runtime")
 def test_a_copy_of_freed_memory_is_still_found(kind):
     def program():
         address = ok(rt.malloc(64, 0) if kind == "device" else rt.malloc_host(64))
@@ -199,6 +202,7 @@ def test_a_copy_of_freed_memory_is_still_found(kind):
     assert codes_of(program) == ["use-after-release"]
 
 
+@pytest.mark.acl_allow_leaks(reason="misuses the runtime")
 def test_the_wrong_release_of_a_reused_address_is_not_a_second_release():
     def program():
         first = ok(rt.malloc(32, 0))
