@@ -20,6 +20,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+import wrapt  # Not at the first gate: a child forked during that import would hang at its own.
+
 from acl_guard.guards import scopes
 from acl_guard.ledger import own
 from acl_guard.ledger.findings import rank_of
@@ -167,15 +169,11 @@ def _keeping() -> Iterator[None]:
 
 @functools.cache
 def _hook_import() -> None:
-    import wrapt
-
     scopes.around_keep.append(_keeping)
     wrapt.register_post_import_hook(_watch, "torch_npu")
 
 
 def _watch(torch_npu: Any) -> None:
-    import wrapt
-
     for name in ("Event", "ExternalEvent"):
         if hasattr(torch_npu.npu, name):
             wrapt.wrap_function_wrapper(getattr(torch_npu.npu, name), "__new__", _note_event)

@@ -24,7 +24,7 @@ WALKER = """
     }
 """
 FORKS = """
-    import os, signal, sys, threading, warnings
+    import faulthandler, os, signal, sys, threading, warnings
     import acl_guard as ag
 
     warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, about forks with threads.
@@ -45,6 +45,7 @@ FORKS = """
             thread.start()
         for number in range(40):
             if not (child := os.fork()):
+                faulthandler.register(signal.SIGALRM, chain=True)  # Shows where it hangs.
                 signal.alarm(20)
                 assert kept.closed and len(ag.snapshot()) == 0
                 with ag.no_leaks():
