@@ -11,6 +11,7 @@ import math
 import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -157,7 +158,7 @@ class Gate:
                 self._end_torch_absence()
                 tensors = torch.leaks_since(self._torch_start, self._torch_away)
                 if _has_open(self._look()):
-                    gc.collect()  # A view, or what releases in `__del__`, may be in a cycle.
+                    collect_garbage()  # A view, or what releases in `__del__`, may be in a cycle.
                 verdict = self._look(tensors)
         header = own.header()
         if header.gaps:
@@ -170,6 +171,16 @@ class Gate:
         if self._strict and header.call_count == self._calls_before:
             verdict.gaps.append("No ACL call was seen in this block, and the gate is strict.")
         return verdict
+
+
+def collect_garbage() -> None:
+    """`gc.collect` does nothing while another thread's collection is in a finalizer, so insist."""
+    for _ in range(1000):
+        before = gc.get_stats()[-1]["collections"]
+        gc.collect()
+        if gc.get_stats()[-1]["collections"] > before:
+            return
+        time.sleep(0.001)
 
 
 def new_doubts() -> list[str]:

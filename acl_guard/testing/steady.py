@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,7 +16,7 @@ from acl_guard.ledger.model import Group, Site
 from acl_guard.ledger.snapshot import merge
 from acl_guard.report.text import format_group, plural
 from acl_guard.testing import torch
-from acl_guard.testing.gate import Gate, describe, suppress
+from acl_guard.testing.gate import Gate, collect_garbage, describe, suppress
 from acl_guard.testing.sweep import check_callable
 from acl_guard.units import format_size
 
@@ -46,7 +45,7 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
             fn()
         held = _held(start, most)
         if pools.count() > pools_before:
-            gc.collect()
+            collect_garbage()
             release.drain()
     except BaseException:
         gate.abandon()
@@ -65,7 +64,7 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
 def _held(start: torch.Mark, expected: Counter[tuple[str, str]]) -> list[Group]:
     """What the process holds. Garbage is collected only if that is more than `expected`."""
     if _totals(groups := _open_groups(start)) - expected:
-        gc.collect()
+        collect_garbage()
         return _open_groups(start)
     return groups
 

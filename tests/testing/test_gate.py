@@ -5,6 +5,7 @@ import contextlib
 import gc
 import pickle
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import programs
@@ -77,6 +78,28 @@ def test_a_view_is_a_leak_unless_it_is_garbage(device):
         view = host.array()
     del view
     with ag.no_leaks(), ag.HostBuffer(8) as host:
+        cycle = [host.array()]
+        cycle.append(cycle)
+        del cycle
+
+
+def test_a_collection_on_another_thread_makes_no_false_leak(device):
+    is_collecting = threading.Event()
+
+    class Slow:
+        def __del__(self):
+            is_collecting.set()
+            time.sleep(0.1)
+
+    def collect():
+        cycle = [Slow()]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+
+    with ThreadPoolExecutor(1) as pool, ag.no_leaks(), ag.HostBuffer(8) as host:
+        pool.submit(collect)
+        is_collecting.wait(30)
         cycle = [host.array()]
         cycle.append(cycle)
         del cycle
