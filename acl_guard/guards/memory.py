@@ -111,6 +111,8 @@ class _Viewer:
 
     def __del__(self) -> None:
         if lib and lib.ag_guard_slot(self._token).flags & lib.AG_VIEWED:
+            # Weak references outlive this call, and the release must not find a view through one.
+            release.viewers.pop(self._token, None)
             release.release_later(functools.partial(release.release, self._token))
 
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import pickle
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,19 @@ def test_a_view_is_a_leak_unless_it_is_garbage(device):
         cycle = [host.array()]
         cycle.append(cycle)
         del cycle
+
+
+def test_the_end_of_a_view_frees_its_memory_however_threads_take_turns(device):
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for _ in range(500):
+            with ag.no_leaks():
+                with ag.HostBuffer(8) as host:
+                    view = host.array()
+                del view
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_a_collection_on_another_thread_makes_no_false_leak(device):
