@@ -141,9 +141,10 @@ class Gate:
 
     def _look(self, tensors: Sequence[Group] = ()) -> Verdict:
         release.drain()
-        groups = own.groups_within(self._bounds, self._sees)
-        if len(self._bounds) > 1:
-            groups = merge(groups + own.groups_within(self._bounds[1:], self._sees))
+        with _lock:  # Or an unrelated gate could retire between the read and `_sees`.
+            groups = own.groups_within(self._bounds, self._sees)
+            if len(self._bounds) > 1:
+                groups = merge(groups + own.groups_within(self._bounds[1:], self._sees))
         self._note_findings()
         verdict = Verdict(
             leaks=largest_first([*(group for group in groups if not group.site.held), *tensors]),
