@@ -52,10 +52,14 @@ def _library():
     return ctypes.CDLL(ag.sim.library_path())
 
 
-def raw(function, *arguments):
+def status_of(function, *arguments):
     """Call the runtime as other code would."""
     words = (ctypes.c_void_p(a) if isinstance(a, int) else a for a in arguments)
-    assert getattr(_library(), function)(*words) == 0
+    return getattr(_library(), function)(*words)
+
+
+def raw(function, *arguments):
+    assert status_of(function, *arguments) == 0
 
 
 def raw_handle(function, *arguments):

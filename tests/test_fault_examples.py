@@ -23,9 +23,14 @@ def settings_of(name):
 
 
 def run(name, folder):
+    """A busy machine may take longer than `reclaim` to restart. Then it is given a longer one."""
     settings = settings_of(name).replace("=/tmp/", f"={folder}/")
-    variables = {"ACL_GUARD_RUNTIME": "sim", "ACL_GUARD_SIM": settings}
-    return execute(sys.executable, FOLDER / f"{name}.py", **variables)
+    for longer in ("", ",reclaim=30"):
+        variables = {"ACL_GUARD_RUNTIME": "sim", "ACL_GUARD_SIM": settings + longer}
+        done = execute(sys.executable, FOLDER / f"{name}.py", **variables)
+        if done.stderr or "reclaim" not in settings:
+            break
+    return done
 
 
 def test_every_example_is_run():

@@ -146,7 +146,7 @@ class PoolStats(NamedTuple):
     capacity: int
     leased: int
     pending: int
-    """Given back, or used by `wait_stream`, and not yet seen to be past its queued work."""
+    """Given back, or used by `wait_stream`, with a record or a wait that has yet to run."""
     idle: int
     peak: int
     """The most events that it has had at once."""
@@ -204,7 +204,7 @@ class EventPool(Closing):
         return event
 
     def stats(self) -> PoolStats:
-        """The counts as they are now. Reading them does not reap."""
+        """The counts as they are now. It asks the runtime what has run, and waits for nothing."""
         pool = self._pool
         kind = pool.kind.name if pool.peak else ""
         return PoolStats(self.capacity, *pool.counts(), pool.peak, pool.stalls, kind)

@@ -26,6 +26,7 @@ _MOST_ERRORS = 2
 """One failed call may be a passing fault. After two, the work is taken to be dead."""
 
 _QUERY_WAITS = FUNCTIONS["aclrtQueryEventWaitStatus"]
+_QUERY_STREAM = FUNCTIONS["aclrtStreamQuery"]
 _RESET = FUNCTIONS["aclrtResetEvent"]
 _SYNC_STREAM = FUNCTIONS["aclrtSynchronizeStream"]
 
@@ -116,6 +117,13 @@ class Kind:
                 use.note_error(status)
                 return self.blocker(use, suspect_streams=suspect_streams)
         return None
+
+    def has_finished(self, use: Use) -> bool:
+        """Whether its work has run. With no fence to ask, only an empty stream shows that."""
+        check = self.blocker(use)
+        if not check or check[1]:
+            return not check
+        return all(is_gone(waiter) or _is_empty(waiter) for waiter in list(use.waiters))
 
     def clear(self, use: Use) -> int:
         """Ready quiet events for another record, and return a status."""
@@ -217,6 +225,13 @@ class FlagKind(Kind):
 def is_gone(token: int) -> bool:
     """Whether a handle has been released. One that is closing has not."""
     return not lib.ag_guard_slot(token).serial
+
+
+def _is_empty(stream: int) -> bool:
+    status = lib.ag_guard_order(_QUERY_STREAM, 0, stream)
+    if status and status != lib.AG_PENDING:
+        forget_error_text()
+    return not status
 
 
 def is_recorded(token: int) -> bool:

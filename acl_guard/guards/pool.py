@@ -111,7 +111,7 @@ class Pool:
         """Repeat an `attempt` that has found no event, as queued work runs, until it finds one."""
         self.stalls += 1
         if not self._wait(deadline, attempt, lease):
-            raise self._exhausted(deadline)
+            raise self._exhausted(deadline, self.capacity)
 
     def fall_back(self, status: int) -> None:
         """Turn to Flag events if the first Ex event was refused as unknown. Otherwise raise."""
@@ -126,8 +126,10 @@ class Pool:
         """Raise the error for a failed record, unless our own work gives back the ID it lacked."""
         error, queued = failure(status, doing), self._sound_events
         may_pass = status == _OUT_OF_EVENTS and not lib.ag_fault_fired() and (before := queued())
-        if not (may_pass and self._wait(deadline, lambda: queued() < before)):
+        if not may_pass:
             raise error
+        if not self._wait(deadline, lambda: queued() < before):
+            raise self._exhausted(deadline, math.inf) from error
 
     def close(self, deadline: Deadline) -> None:
         """Destroy the idle events, and the others once that is safe. Leases stay good."""
@@ -157,9 +159,12 @@ class Pool:
         return bool(self.pending or self._lanes)
 
     def counts(self) -> tuple[int, int, int]:
-        """How many events are leased, pending and idle."""
+        """How many events are leased, pending and idle. It queues nothing, so it cannot block."""
         with self.lock:
-            leased, idle = len(self.leased), len(self.idle)
+            lanes = [Use(lane.copy(), 0, waiter) for waiter, lane in list(self._lanes.items())]
+            finished = filter(self.kind.has_finished, [*self.pending, *lanes])
+            leased = len(self.leased)
+            idle = len(self.idle) + sum(len(use.events) for use in finished)
             return leased, self.size - leased - idle, idle
 
     def _sound_events(self) -> int:
@@ -271,10 +276,10 @@ class Pool:
         finally:
             lib.ag_guard_stop_waiting()
 
-    def _exhausted(self, deadline: Deadline) -> AclGuardError:
+    def _exhausted(self, deadline: Deadline, capacity: float) -> AclGuardError:
         from acl_guard.guards import holders
 
         with self.lock:
-            leases, queued = list(self.leased), self.counts()[1]
+            leases, queued = list(self.leased), self.size - len(self.leased) - len(self.idle)
         with self.context.bound():
-            return holders.pool_exhausted(leases, queued, self.capacity, deadline.seconds)
+            return holders.pool_exhausted(leases, queued, capacity, deadline.seconds)

@@ -22,6 +22,8 @@ if sys.argv[1] == "crash":
 
 subprocess.run([sys.executable, "-c", JOB, "crash"])
 restart = subprocess.run([sys.executable, "-c", JOB, "finish"])
-time.sleep(2)  # On hardware, up to a minute.
-subprocess.run([sys.executable, "-c", JOB, "finish"], check=True)
+for _ in range(90):  # On hardware it can take a minute.
+    time.sleep(1)
+    if subprocess.run([sys.executable, "-c", JOB, "finish"]).returncode == 0:
+        break
 sys.exit(restart.returncode)

@@ -77,15 +77,33 @@ def test_stats_follow_an_event_through_its_life(generation, streams):
         assert pool.stats() == (2, 2, 0, 0, 2, 0, kind)
         first.close()
         assert pool.stats() == (2, 1, 0, 1, 2, 0, kind)
-        with sim.paused(a), second:
-            second.record(a)
-            b.wait_event(second)
-        assert pool.stats() == (2, 0, 1, 1, 2, 0, kind)
-        with sim.paused(a), pool.lease(), pytest.raises(ag.EventsExhaustedError):
-            pool.lease(timeout=0)
-        assert pool.stats() == (2, 0, 1, 1, 2, 1, kind)
+        with sim.paused(a):
+            with second:
+                second.record(a)
+                b.wait_event(second)
+            assert pool.stats() == (2, 0, 1, 1, 2, 0, kind)
+            with pool.lease(), pytest.raises(ag.EventsExhaustedError):
+                pool.lease(timeout=0)
+            assert pool.stats() == (2, 0, 1, 1, 2, 1, kind)
+        b.synchronize()
+        assert pool.stats() == (2, 0, 0, 2, 2, 1, kind)
     assert pool.stats() == (2, 0, 0, 0, 2, 1, kind)
     assert (pool.closed, sim.usage().event, sim.usage().stream) == (True, 0, 3)
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_hand_offs_are_pending_until_their_waits_have_run(streams, count):
+    a, b, _ = streams
+    pool = ag.EventPool.default()
+    with sim.paused(b):
+        for _ in range(count):
+            b.wait_stream(a)
+        a.synchronize()
+        records = sim.usage().calls["aclrtRecordEvent"]
+        assert pool.stats()[1:4] == (0, count, 0)
+    b.synchronize()
+    assert pool.stats()[1:4] == (0, 0, count)
+    assert sim.usage().calls["aclrtRecordEvent"] == records
 
 
 @pytest.mark.parametrize(("chip", "capacity"), [("310P", 127), ("910B", 256)])

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 from event_setups import is_held_up, raw, raw_handle, relay
@@ -169,6 +168,16 @@ def test_a_timeout_on_a_full_device_names_the_holder(configure, streams):
             b.wait_stream(a, timeout=0.01)
 
 
+def test_a_timeout_says_that_it_was_the_device_and_not_the_pool_that_was_full(configure, streams):
+    configure(events=16)
+    a, b, _ = streams
+    with ids_taken(15), sim.paused(a), ag.EventPool.default().lease() as event:
+        event.record(a)
+        b.wait_event(event)
+        with pytest.raises(ag.EventsExhaustedError, match=r"in 0.01 s: all the device's"):
+            event.record(a, timeout=0.01)
+
+
 def test_a_pool_waits_for_its_own_work_when_the_device_is_full(configure, streams):
     configure(events=64)
     a, b, _ = streams
@@ -212,14 +221,17 @@ def test_ids_that_another_process_holds(configure, generation, tmp_path):
         other.communicate(b"\n")
 
 
-@contextlib.contextmanager
-def ctrl_c_after(seconds):
+def assert_ctrl_c_ends(wait):
     """SIGALRM is pytest-timeout's, so a thread sends the signal."""
-    timer = threading.Timer(seconds, signal.raise_signal, [signal.SIGINT])
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        timer.start()
-        yield
-    timer.join()
+    timer = threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
+    try:
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            timer.start()
+            wait()
+        timer.join()
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_ctrl_c_ends_every_wait(configure, generation):
@@ -231,14 +243,11 @@ def test_ctrl_c_ends_every_wait(configure, generation):
             b.wait_stream(a)
             for wait in (
                 event.synchronize,
-                pool.lease,
-                lambda: b.wait_stream(a),
-                lambda: event.record(a),
+                lambda: pool.lease(timeout=None),
+                lambda: b.wait_stream(a, timeout=None),
+                lambda: event.record(a, timeout=None),
             ):
-                began = time.monotonic()
-                with ctrl_c_after(0.01):
-                    wait()
-                assert time.monotonic() - began < 10
+                assert_ctrl_c_ends(wait)
         assert_whole(pool, a, b)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 
 import pytest
-from event_setups import IS_OLD_BUILD, is_held_up, raw
+from event_setups import IS_OLD_BUILD, is_held_up, raw, status_of
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -20,16 +20,20 @@ import acl_guard as ag
 from acl_guard import sim
 from acl_guard.guards import event_kinds
 
-STEPS, STREAMS = 50, 4
+STEPS, STREAMS, PATIENCE = 50, 4, 10
 CELL = 64  # On old runtimes a copy that is not aligned waits for its stream.
 a_stream, a_lease = st.integers(0, STREAMS - 1), st.integers(0, 11)
 with_leases = precondition(lambda self: self.leases)
 
 
+def finish(stream):
+    """The simulator runs all that can run before it looks at the clock, so a hang shows at once."""
+    hangs = not IS_OLD_BUILD and status_of("aclrtSynchronizeStreamWithTimeout", stream.handle, 1)
+    stream.synchronize(0 if hangs else PATIENCE)
+
+
 class Pooling(RuleBasedStateMachine):
     """A cell is set just before each record, and copied just after each wait on that record."""
-
-    patience = 10
 
     @initialize(capacity=st.sampled_from([2, 3, 8, 12]))
     def open(self, capacity):
@@ -109,7 +113,7 @@ class Pooling(RuleBasedStateMachine):
         if self.needs[stream] & self.pauses.keys():
             is_held_up(self.streams[stream])  # Runs whatever can run.
             return
-        self.streams[stream].synchronize(self.patience)
+        finish(self.streams[stream])
         self.needs[stream] = {stream}
         if replace:
             self.streams[stream].close()
@@ -117,8 +121,12 @@ class Pooling(RuleBasedStateMachine):
 
     @invariant()
     def stays_within_capacity(self):
+        assert sim.usage().peak_event_ids <= self.pool.capacity, "too many IDs"
+
+    @rule()
+    def read_stats(self):
+        """No invariant, since its queries move the simulator on."""
         stats = self.pool.stats()
-        assert sim.usage().peak_event_ids <= stats.capacity, "too many IDs"
         assert stats.leased == len(self.leases)
         assert 0 <= stats.pending <= stats.capacity - stats.leased - stats.idle
 
@@ -130,8 +138,9 @@ class Pooling(RuleBasedStateMachine):
                 pause.close()
             try:
                 for stream in self.streams:
-                    stream.synchronize(self.patience)
+                    finish(stream)
                 assert self.seen.to_numpy("uint8")[: self.waits].all(), "lost ordering"
+                assert self.pool.stats().pending == 0
             except ag.AclTimeoutError:
                 for stream in self.streams:
                     raw("aclrtDestroyStreamForce", stream.handle)
@@ -162,7 +171,7 @@ class Pooling(RuleBasedStateMachine):
             with contextlib.suppress(ag.EventsExhaustedError):
                 yield 0
         else:
-            yield self.patience
+            yield PATIENCE
 
 
 def explore(examples):
@@ -195,7 +204,6 @@ def test_a_pool_that_skips_a_step_is_caught(configure, monkeypatch, cann, skippe
         "reset": (event_kinds.FlagKind, "clear", lambda *_: 0),
     }
     monkeypatch.setattr(*sabotage[skipped])
-    monkeypatch.setattr(Pooling, "patience", 0.2)
     with pytest.raises((AssertionError, ag.AclTimeoutError), match=symptom):
         explore(200)
     sim.clear_violations()

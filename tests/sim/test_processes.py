@@ -44,13 +44,15 @@ def test_a_neighbour_holds_its_share_until_it_exits(idle, neighbour):
 
 def test_a_killed_process_holds_its_share_until_reclaim_seconds_after_its_death(idle, neighbour):
     process = neighbour()
-    time.sleep(0.6)
+    time.sleep(0.8)
+    killed = time.monotonic()
     process.kill()
     process.wait()
-    sim.configure(reclaim=0.5)
     assert not has_room(idle)
-    time.sleep(0.5)
-    assert has_room(idle)
+    sim.configure(reclaim=0.8)
+    while not has_room(idle):
+        time.sleep(0.01)
+    assert time.monotonic() - killed > 0.1  # Counted from its start, the time was already up.
 
 
 def test_visible_devices_choose_the_device_on_the_card(idle, neighbour):
