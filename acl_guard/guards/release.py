@@ -130,7 +130,7 @@ class _Reaper:
         self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.lock = threading.RLock()
         self.started = False
-        self.thread_id = 0
+        self.thread_id = self.released = self.announced = 0
 
     def run(self) -> None:
         self.thread_id = threading.get_native_id()
@@ -157,21 +157,24 @@ def release_later(job: Release) -> None:
 
 def drain(seconds: float = _DRAIN_SECONDS) -> None:
     """Do the queued releases now. Those whose work is still running stay queued."""
-    deadline, released = Deadline(seconds), False
+    deadline = Deadline(seconds)
     with _reaper.lock:
         waiting = []
         while _reaper.jobs:
             job = _reaper.jobs.popleft()
             try:
                 job(Deadline(deadline.left()))
-                released = True
+                _reaper.released += 1
             except AclTimeoutError:
                 waiting.append(job)
             except Exception as error:  # noqa: BLE001 (There is nobody to raise it to.)
                 log_warning(f"A dropped guard could not be released: {error}")
         _reaper.jobs.extend(waiting)
-    for notify in after_late_release if released else ():
-        notify()
+        released = _reaper.released
+    if released != _reaper.announced:  # Also when another thread is still on its way to this.
+        for notify in after_late_release:
+            notify()
+        _reaper.announced = released
 
 
 def stop_reaper() -> int:
