@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import HealthCheck, settings
 
 import acl_guard as ag
 
+# A shell starts background jobs with Ctrl-C ignored, and several tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.setdefault("ACL_GUARD_RUNTIME", "sim")
 os.environ["ACL_GUARD_DIR"] = tempfile.mkdtemp(prefix="acl_guard-tests-")
 atexit.register(shutil.rmtree, os.environ["ACL_GUARD_DIR"], ignore_errors=True)
