@@ -9,9 +9,11 @@ its waits have run, and then a reset is known to have run too.
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import threading
 
-from acl_guard.errors import AclError
+from acl_guard.errors import AclError, AclGuardError
 from acl_guard.guards import release, scopes
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import log_warning
@@ -22,6 +24,7 @@ from acl_guard.runtime.core import FUNCTIONS, lib
 SYNC, TIME_LINE = 0x1, 0x8
 HELD_REASON = "event pool"
 _PROGRESS = 0x2
+_SEAL_SECONDS = 0.05
 _MOST_ERRORS = 2
 """One failed call may be a passing fault. After two, the work is taken to be dead."""
 
@@ -100,6 +103,9 @@ class Kind:
     def seal(self, use: Use) -> None:
         """Queue whatever will show that the waits so far have run."""
 
+    def seal_aside(self, use: Use) -> None:
+        """Seal it without being held up by its stream, which may be stuck with a full queue."""
+
     def blocker(self, use: Use, *, suspect_streams: bool = False) -> Check | None:
         """What has yet to pass before the events are quiet. Its token is 0 if they need sealing."""
         if len(use.errors) >= _MOST_ERRORS:
@@ -168,9 +174,30 @@ class ExKind(Kind):
 
     def seal(self, use: Use) -> None:
         with use.lock:
-            for waiter, fence in list(use.waiters.items()):
-                if not fence and len(use.errors) < _MOST_ERRORS and lib.ag_guard_handle(waiter):
-                    self._fence(use, waiter)
+            for waiter in self._unfenced(use):
+                self._fence(use, waiter)
+
+    def seal_aside(self, use: Use) -> None:
+        def seal() -> None:
+            try:
+                with contextlib.suppress(AclGuardError):  # Its context has closed meanwhile.
+                    self.seal(use)
+            finally:
+                running.release()
+
+        if use.lock.locked() or not self._unfenced(use):
+            return
+        running = threading.Lock()
+        running.acquire()
+        try:
+            _thread.start_new_thread(seal, ())  # Ctrl-C can leave a Thread half started.
+        except RuntimeError:  # At exit, or at the limit of threads.
+            seal()
+        running.acquire(timeout=_SEAL_SECONDS)
+
+    def _unfenced(self, use: Use) -> list[int]:
+        waiters = list(use.waiters.items()) if len(use.errors) < _MOST_ERRORS else []
+        return [waiter for waiter, fence in waiters if not fence and lib.ag_guard_handle(waiter)]
 
     def _fence(self, use: Use, waiter: int) -> None:
         fence = self._spare_or_new(self.creator, _PROGRESS)

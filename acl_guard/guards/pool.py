@@ -262,7 +262,7 @@ class Pool:
                 for waiter in list(self._lanes):
                     self._close_lane(waiter)
                 for unsealed in [*self.pending, *filter(None, [use])]:
-                    self.kind.seal(unsealed)
+                    self.kind.seal_aside(unsealed)
                 check = self._reap(thoroughly=True)
                 if is_done():
                     return True

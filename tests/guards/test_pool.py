@@ -1,5 +1,6 @@
 """EventPool and Stream.wait_stream, while nothing fails."""
 
+import contextlib
 import gc
 import re
 import sys
@@ -174,6 +175,23 @@ def test_a_stuck_stream_holds_up_only_its_own_events(configure, generation):
         for _ in range(3):
             stuck.wait_stream(a)
         assert relay(50, a, b)
+
+
+def test_a_stuck_stream_with_a_full_queue_holds_up_no_other(configure, generation):
+    configure(events=64, queue=8)
+    with ag.Device(0), ag.Stream() as a, ag.Stream() as b, ag.Stream() as stuck:
+        with ag.DeviceBuffer(64) as memory, sim.paused(stuck):
+            stuck.wait_stream(a)
+            for _ in range(7):
+                memory.fill(0, stream=stuck)
+            assert relay(30, a, b)
+            pool = ag.EventPool.default()
+            with contextlib.ExitStack() as leases:
+                for _ in range(pool.capacity - 1):
+                    leases.enter_context(pool.lease())
+                with pytest.raises(ag.EventsExhaustedError, match="pending: 1"):
+                    pool.lease(timeout=0.01)
+        assert relay(5, a, stuck)
 
 
 def test_many_waiters_with_a_few_hand_offs_each_share_a_pool(configure, generation):
