@@ -101,6 +101,15 @@ static void check_alive(ag_call *call, ag_kind kind, uint64_t handle) {
         find_dead(call, AG_USE_AFTER_RELEASE, dead);
 }
 
+/* The live block that `address` lies in. This walks every handle, so it is for rare cases. */
+static const ag_slot *block_around(ag_ledger *ledger, uint64_t address) {
+    ag_slot *slot = ag_slot_newest(ledger);
+    while (slot && !(ag_traits[slot->kind] & ADDRESSES && slot->kind != KIND_VIRTUAL_RANGE &&
+                     !(slot->flags & AG_RECLAIMED) && address - slot->handle < slot->bytes))
+        slot = ag_slot_older(ledger, slot);
+    return slot;
+}
+
 static void check_memory(ag_call *call, uint64_t address) {
     ag_ledger *ledger = call->thread->ledger;
     ag_remembered *dead = address ? ag_recall(ledger, KIND_NONE, address) : NULL;
@@ -108,14 +117,10 @@ static void check_memory(ag_call *call, uint64_t address) {
     if (!dead || dead->kind == KIND_REGISTERED_MEMORY)
         return;
     /* The address may lie in a newer block. Then the old one is forgotten, so this is rare. */
-    for (ag_slot *slot = ag_slot_newest(ledger); slot; slot = ag_slot_older(ledger, slot)) {
-        if (ag_traits[slot->kind] & ADDRESSES && slot->kind != KIND_VIRTUAL_RANGE &&
-            !(slot->flags & AG_RECLAIMED) && address - slot->handle < slot->bytes) {
-            dead->kind = KIND_NONE;
-            return;
-        }
-    }
-    find_dead(call, AG_USE_AFTER_RELEASE, dead);
+    if (block_around(ledger, address))
+        dead->kind = KIND_NONE;
+    else
+        find_dead(call, AG_USE_AFTER_RELEASE, dead);
 }
 
 static ag_suspicion find_no_context(ag_call *call) {
@@ -181,8 +186,11 @@ void ag_check_dead_release(ag_call *call, uint64_t handle) {
         ag_find(call, AG_WRONG_RELEASE, other->site, (ag_ending){0});
     } else if (!(ag_traits[kind] & OTHER_SOURCES)) {
         call->is_unknown = true;
-        if (!call->has_finding && sees_every_call(ledger))
-            call->suspicion = ag_find(call, AG_UNKNOWN_RELEASE, 0, (ag_ending){0});
+        if (!call->has_finding && sees_every_call(ledger)) {
+            const ag_slot *block = block_around(ledger, handle);
+            call->suspicion =
+                ag_find(call, AG_UNKNOWN_RELEASE, block ? block->site : 0, (ag_ending){0});
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -61,7 +62,7 @@ def judge(snapshots: Iterable[Snapshot], suppressions: Sequence[Suppression] = (
     for snapshot in used:
         process = snapshot.process
         who = describe(process)
-        for group in snapshot.groups:
+        for group in _never_released(snapshot):
             is_leak = not group.site.held and (group.reclaimed or process.state == "exited")
             (found.leaks if is_leak else found.held).append(group)
         found.findings.extend(snapshot.findings)
@@ -69,7 +70,8 @@ def judge(snapshots: Iterable[Snapshot], suppressions: Sequence[Suppression] = (
         found.processes.append(process)
         found.gaps.extend(f"{who}: {gap}." for gap in snapshot.coverage.gaps.values())
         found.notes.extend(f"{who}: {note}." for note in _notes(snapshot))
-        if process.state == "killed" and "no-ledger" not in snapshot.coverage.gaps:
+        is_explained = "no-ledger" in snapshot.coverage.gaps or _is_idle_pool_worker(snapshot)
+        if process.state == "killed" and not is_explained:
             found.gaps.append(
                 f"{who} ended without running its exit handlers (a signal, _exit or exec), "
                 "so what it had open is listed as held."
@@ -88,6 +90,28 @@ def describe(process: Process | Group | Finding) -> str:
     """Name a process by its rank, if it has one, and its pid."""
     pid = f"pid {process.pid}"
     return pid if process.rank is None else f"rank {process.rank} ({pid})"
+
+
+def _never_released(snapshot: Snapshot) -> list[Group]:
+    """A release that came after the reset is misuse, and its handle is not a leak as well."""
+    late: Counter[object] = Counter()
+    for finding in snapshot.findings:
+        if finding.code == "release-after-reset":
+            late[finding.kind, finding.sites.get("acquired", ())] += finding.count
+    for group in snapshot.groups:
+        if group.reclaimed and (group.kind, group.stack) in late:
+            late[group.kind, group.stack] -= group.count
+    return [g for g in snapshot.groups if not g.reclaimed or late.get((g.kind, g.stack), -1) < 0]
+
+
+def _is_idle_pool_worker(snapshot: Snapshot) -> bool:
+    """`with Pool()` ends by killing its workers. One with nothing open leaves nothing in doubt."""
+    frames = (frame for call in snapshot.calls for frame in call.stack)
+    return (
+        any(f.function == "worker" and f.file.endswith("/multiprocessing/pool.py") for f in frames)
+        and not any(call.in_flight for call in snapshot.calls)
+        and all(group.site.held or group.reclaimed for group in snapshot.groups)
+    )
 
 
 def _count(items: Iterable[Group | Finding]) -> int:

@@ -14,25 +14,24 @@ from acl_guard.runtime.core import KINDS, ROWS, lib, text
 _MISUSE = {
     lib.AG_DOUBLE_RELEASE: (
         "double-release",
-        "{function} was given a {kind} handle that was already released. Release each handle once.",
+        "{function} was given {handle} that was already released. Release each handle once.",
     ),
     lib.AG_UNKNOWN_RELEASE: (
         "unknown-release",
-        "{function} was given a handle that the program never acquired. Pass exactly the value "
-        "that was acquired, with no offset, and leave default contexts and streams to the reset.",
+        "{function} was given {stranger}. Pass exactly the value that was acquired, with no "
+        "offset, and leave default contexts and streams to the reset.",
     ),
     lib.AG_WRONG_RELEASE: (
         "wrong-release",
-        "{function} was given a {kind} handle from {acquirer}. Release that with {releaser}.",
+        "{function} was given {handle} from {acquirer}. Release that with {releaser}.",
     ),
     lib.AG_USE_AFTER_RELEASE: (
         "use-after-release",
-        "{function} was given a {kind} handle after {other} had ended it. "
-        "Keep it until its last use.",
+        "{function} was given {handle} after {other} had ended it. Keep it until its last use.",
     ),
     lib.AG_RELEASE_AFTER_RESET: (
         "release-after-reset",
-        "{function} was given a {kind} handle that {other} had already swept away. "
+        "{function} was given {handle} that {other} had already swept away. "
         "Release handles before their context or device.",
     ),
     lib.AG_NO_CONTEXT: (
@@ -116,10 +115,10 @@ def read_findings(header: Any, entries: Iterable[Any], names: Names) -> tuple[Fi
     for entry in entries:
         if entry.count:
             finding = _read_finding(header, entry, names)
-            first = merged.setdefault((finding.code, *finding.sites.items()), finding)
+            same = (finding.code, entry.key.function, *finding.sites.items())
+            first = merged.setdefault(same, finding)
             if first is not finding:
-                total = replace(first, count=first.count + finding.count)
-                merged[(finding.code, *finding.sites.items())] = total
+                merged[same] = replace(first, count=first.count + finding.count)
     return tuple(merged.values())
 
 
@@ -139,7 +138,10 @@ def _read_finding(header: Any, entry: Any, names: Names) -> Finding:
         code, template = _MISUSE[key.misuse]
         message = template.format(
             function=function_name(key.function),
-            kind=kind,
+            handle=f"{'an' if kind.startswith(tuple('aeiou')) else 'a'} {kind} handle",
+            stranger=f"an address inside a block from {acquired.function}"
+            if key.site
+            else "a handle that was never acquired, or whose release has been forgotten",
             other=other,
             thread=thread,
             acquirer=acquired.function,
@@ -152,7 +154,7 @@ def _read_finding(header: Any, entry: Any, names: Names) -> Finding:
     sites: dict[str, Stack] = {
         "misused": names.stack(key.stack),
         "acquired": acquired.stack,
-        _role(key.other_function): names.stack(key.other_stack),
+        _role(key.other_function, acquired.kind): names.stack(key.other_stack),
     }
     sites = {role: stack for role, stack in sites.items() if stack}
     return Finding(code, message, sites, kind, thread, entry.count, header.pid, rank_of(header))
@@ -162,14 +164,14 @@ def _row(function: int) -> Any:
     return ROWS[function if function < len(ROWS) else 0]
 
 
-def _role(function: int) -> str:
+def _role(function: int, kind: str = "") -> str:
     """What the earlier call of a finding did. The simulator's have none: a copy was queued."""
     row = _row(function)
     if row.action == lib.AG_ORDER:
         return _OP_ROLES.get(row.op, "used")
     if row.action in (lib.AG_SET_DEVICE, lib.AG_ACQUIRE):
         return "device set"
-    if row.action == lib.AG_RESET_DEVICE or row.kind == KINDS["context"]:
+    if row.action == lib.AG_RESET_DEVICE or (row.kind == KINDS["context"] and kind != "context"):
         return "reset"
     return "released" if function else "queued"
 
@@ -190,5 +192,8 @@ def _releaser(kind: str) -> str:
 def _thread_name(header: Any, thread_id: int) -> str:
     if thread_id == header.pid:
         return "the main thread"
-    known = (thread.name for thread in threading.enumerate() if thread.native_id == thread_id)
-    return f"thread {thread_id}" + next((f" ({name})" for name in known), "")
+    names = [thread.name for thread in threading.enumerate() if thread.native_id == thread_id]
+    # The kernel's name for a thread is the start of the program's, unless it was given another.
+    native = (text(thread.name) for thread in header.threads if thread.id == thread_id)
+    names += [name for name in native if not text(header.program).startswith(name)]
+    return f"thread {thread_id} ({names[0]})" if names else f"thread {thread_id}"

@@ -18,6 +18,7 @@ from acl_guard.ledger.snapshot import Snapshot
 _SYSTEM_TOOL = re.compile(
     r"ldconfig(\.real)?|uname|lscpu|lsb_release|hostname|file|getconf|git|npu-smi"
     r"|cat|grep|ls|ps|id|true|false|which|cc|gcc|g\+\+|c\+\+|ld|nm|objdump|readelf|addr2line"
+    r"|sleep|echo|date|nproc|free|df|du|wc|head|tail|mkdir|rm|cp|mv|ln|chmod|touch|readlink"
 )
 
 

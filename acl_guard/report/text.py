@@ -168,10 +168,13 @@ def _format_stack(role: str, stack: Stack, callers: int) -> Iterator[str]:
 
 
 def _by_sites(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """The same mistake in several processes is one."""
+    """The same mistake in several processes is one. In one, each function is listed."""
     merged: dict[object, list[Finding]] = {}
+    seen: Counter[object] = Counter()
     for finding in findings:
-        merged.setdefault((finding.code, *finding.sites.items()), []).append(finding)
+        mistake = (finding.code, *finding.sites.items())
+        seen[mistake, finding.pid, finding.rank] += 1
+        merged.setdefault((mistake, seen[mistake, finding.pid, finding.rank]), []).append(finding)
     return list(merged.values())
 
 

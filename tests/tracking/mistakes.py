@@ -31,7 +31,7 @@ def double_release(wrong):
 
 def unknown_release(wrong):
     rt.set_device(0)
-    memory, _ = rt.malloc(128, 0)
+    memory, _ = rt.malloc(128, 0)  # acquired
     fatal()
     rt.free(memory + 32 * wrong)  # misused
 

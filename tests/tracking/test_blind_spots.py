@@ -79,6 +79,7 @@ def test_the_job_is_clean_without_them(run):
     source = """
         import ctypes.util
         ctypes.util.find_library("m")  # Starts ldconfig with a bare environment.
+        subprocess.run(["sleep", "0"], env=bare)
         subprocess.run([sys.executable, "-Sc", ""])
         os.fork() or ctypes.CDLL(None).execlp(b"sh", b"sh", b"-c", b"echo $0", b"word", None)
         os.wait()
@@ -121,6 +122,28 @@ def test_a_ledger_that_cannot_grow(run):
         [acl.aclrtFree(block) for block in blocks]
     """
     assert_incomplete(run(source), "could not grow")
+
+
+@pytest.mark.parametrize(("method", "frees"), [("fork", True), ("spawn", True), ("fork", False)])
+def test_a_pool_that_kills_its_worker_hides_only_what_was_open(tmp_path, method, frees):
+    source = f"""
+        import multiprocessing, time
+        from acl import rt
+
+        def work():
+            rt.set_device(0)
+            memory, _ = rt.malloc(64, 0)
+            {frees} and rt.free(memory)
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("{method}").Pool(1) as pool:
+                pool.apply(work)
+                pool.apply_async(time.sleep, [60])  # So that it cannot leave by itself first.
+                time.sleep(0.3)
+    """
+    report = tracked(tmp_path, sys.executable, write(tmp_path, source)).report
+    assert [process["state"] for process in report["processes"]] == ["killed"]
+    assert report["verdict"] == ("clean" if frees else "incomplete")
 
 
 def test_a_child_that_outlives_the_command(tmp_path):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import fake_runtime, tracked
+from programs import compile_c, fake_runtime, tracked, write
 
 from acl_guard.ledger.findings import CODES
 from acl_guard.runtime import loader
@@ -65,6 +65,7 @@ def test_the_report_says_what_to_do(wrong):
     assert wrong.stderr.startswith("acl-guard: misuse: double-release, unknown-release")
     assert "the device was set on the main thread" in wrong.stderr
     assert "from aclrtMallocHost. Release that with aclrtFreeHost." in wrong.stderr
+    assert "was given an address inside a block from aclrtMalloc." in wrong.stderr
     assert "rt.free(memory)  # released" in wrong.stderr
 
 
@@ -73,3 +74,55 @@ def test_the_correct_twins_are_silent(tmp_path, layout):
     done = tracked(tmp_path, sys.executable, PROGRAM, "right", ACL_GUARD_RUNTIME=simulator(layout))
     assert (done.returncode, done.report["verdict"]) == (0, "clean"), done.stderr
     assert [p["rank"] for p in done.report["processes"]] == list(range(len(MISTAKES)))
+
+
+def test_a_handle_released_too_late_is_not_also_a_leak(tmp_path):
+    source = """
+        from acl import rt
+        rt.set_device(0)
+        events = [rt.create_event()[0] for _ in range(2)]
+        blocks = [rt.malloc(64, 0)[0] for _ in range(2)]
+        rt.reset_device(0)
+        [rt.destroy_event(event) for event in events]
+        rt.free(blocks[0])
+    """
+    done = tracked(tmp_path, sys.executable, write(tmp_path, source))
+    assert [f["code"] for f in done.report["findings"]] == ["release-after-reset"] * 2
+    assert [leak["kind"] for leak in done.report["leaks"]] == ["device_memory"]
+    assert "was given an event handle" in done.stderr
+
+
+def test_two_mistakes_in_one_native_function_each_name_their_thread(tmp_path):
+    source = """
+        #include <pthread.h>
+        #include <sys/prctl.h>
+        int aclrtSetDevice(int), aclrtSynchronizeDevice(void), aclrtCreateStream(void **);
+        void *work(void *name) {
+            if (name) prctl(PR_SET_NAME, name);
+            if (name) aclrtSynchronizeDevice();
+            else aclrtCreateStream(&name);
+        }
+        int main(void) {
+            pthread_t thread;
+            aclrtSetDevice(0);
+            pthread_create(&thread, 0, work, "decoder"), pthread_join(thread, 0);
+            pthread_create(&thread, 0, work, 0), pthread_join(thread, 0);
+        }
+    """
+    done = tracked(tmp_path, compile_c(write(tmp_path, source, "threads.c"), "-pthread"))
+    threads = [re.sub(r"\d+", "N", finding["thread"]) for finding in done.report["findings"]]
+    assert threads == ["thread N (decoder)", "thread N"]
+    assert "aclrtCreateStream was called on" in done.stderr
+
+
+def test_a_context_destroyed_twice_was_released_and_its_stream_was_reset(tmp_path):
+    source = """
+        from acl import rt
+        context, stream = rt.create_context(0)[0], rt.create_stream()[0]
+        rt.destroy_context(context)
+        rt.destroy_stream(stream)
+        rt.destroy_context(context)
+    """
+    findings = tracked(tmp_path, sys.executable, write(tmp_path, source)).report["findings"]
+    endings = {finding["code"]: list(finding["sites"])[-1] for finding in findings}
+    assert endings == {"release-after-reset": "reset", "double-release": "released"}
