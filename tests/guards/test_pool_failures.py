@@ -224,14 +224,10 @@ def test_ids_that_another_process_holds(configure, generation, tmp_path):
 def assert_ctrl_c_ends(wait):
     """SIGALRM is pytest-timeout's, so a thread sends the signal."""
     timer = threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
-    try:
-        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-            timer.start()
-            wait()
-        timer.join()
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        timer.start()
+        wait()
+    timer.join()
 
 
 def test_ctrl_c_ends_every_wait(configure, generation):
