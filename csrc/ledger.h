@@ -10,7 +10,8 @@
 #include "calls.h"
 #include "region.h"
 
-enum { AG_NAME_BUCKETS = 1 << 18, AG_REMEMBERED_BITS = 14, AG_SLOT_BITS = 26 };
+enum { AG_NAME_BUCKETS = 1 << 18, AG_SLOT_BITS = 26 };
+enum { AG_REMEMBERED_BITS = 13, AG_REMEMBERED_WAYS = 4 };
 
 /* The call that ended a handle's life. */
 typedef struct {
@@ -55,7 +56,7 @@ typedef struct {
     char id[64];
     ag_region file, names;
     uint32_t name_buckets[AG_NAME_BUCKETS];
-    ag_remembered remembered[1 << AG_REMEMBERED_BITS];
+    ag_remembered remembered[1 << AG_REMEMBERED_BITS][AG_REMEMBERED_WAYS];
 } ag_ledger;
 
 static inline void ag_lock(ag_ledger *ledger) {

@@ -17,6 +17,7 @@
 #endif
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <sched.h>
 #include <stdio.h>
 
@@ -75,6 +76,7 @@ static struct {
     void (*release)(PyObject *);
     void (*clear_error)(void);
     const PyTypeObject *string_type, *bytes_type;
+    bool is_embedded;
 } python;
 
 static char hidden_folders[MOST_HIDDEN_FOLDERS][MOST_TEXT];
@@ -148,6 +150,7 @@ void ag_python_find(void) {
     python.clear_error = dlsym(RTLD_DEFAULT, "PyErr_Clear");
     python.string_type = dlsym(RTLD_DEFAULT, "PyUnicode_Type");
     python.bytes_type = dlsym(RTLD_DEFAULT, "PyBytes_Type");
+    python.is_embedded = strncmp(program_invocation_short_name, "python", 6) != 0;
     pthread_atfork(NULL, NULL, forget_readers);
     store_release(&python.this_thread, dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState"));
 }
@@ -263,8 +266,9 @@ size_t ag_python_frames(ag_thread *thread, uint32_t frames[AG_MAX_PYTHON_FRAMES]
     const PyThreadState *state = this_thread ? this_thread() : NULL;
     if (!state)
         return 0;
-    if (thread->is_main) /* It is the one that finalizes, so nothing is freed under it. */
-        return python.is_finalizing() ? 0 : walk(thread, state, frames);
+    /* It is the one that finalizes, so nothing is freed under it, unless an embedder chooses. */
+    if (thread->is_main)
+        return python.is_embedded && python.is_finalizing() ? 0 : walk(thread, state, frames);
 
     size_t count = 0;
     __atomic_fetch_add(&readers, 1, __ATOMIC_SEQ_CST);

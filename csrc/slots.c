@@ -182,13 +182,27 @@ void ag_slot_reclaim(ag_ledger *ledger, ag_slot *slot) {
         site->tally_slot = index_of(ledger, slot);
 }
 
+/* A handle's place in its set, which has the latest first; else the place of the oldest. */
+static inline int way_of(const ag_remembered *set, uint64_t handle) {
+    int way = 0;
+    while (way < AG_REMEMBERED_WAYS - 1 && set[way].handle != handle)
+        way++;
+    return way;
+}
+
 void ag_remember(ag_ledger *ledger, const ag_slot *slot, ag_ending ending) {
-    ledger->remembered[spread(slot->handle, AG_REMEMBERED_BITS)] =
-        (ag_remembered){slot->handle, slot->kind, slot->site, ending};
+    ag_remembered *set = ledger->remembered[spread(slot->handle, AG_REMEMBERED_BITS)];
+    ag_remembered carried = {slot->handle, slot->kind, slot->site, ending};
+    for (int way = 0, last = way_of(set, slot->handle); way <= last; way++) {
+        ag_remembered displaced = set[way];
+        set[way] = carried;
+        carried = displaced;
+    }
 }
 
 ag_remembered *ag_recall(ag_ledger *ledger, ag_kind kind, uint64_t handle) {
-    ag_remembered *entry = &ledger->remembered[spread(handle, AG_REMEMBERED_BITS)];
+    ag_remembered *set = ledger->remembered[spread(handle, AG_REMEMBERED_BITS)];
+    ag_remembered *entry = &set[way_of(set, handle)];
     bool matches = kind ? entry->kind == kind : ag_traits[entry->kind] & ADDRESSES;
     return matches && entry->handle == handle ? entry : NULL;
 }

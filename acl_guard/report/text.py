@@ -22,7 +22,7 @@ _Item = TypeVar("_Item")
 _MOST_SHOWN = 10
 _MOST_CALLERS = 3
 _PLUMBING = re.compile(
-    r"<frozen |-packages/(torch|torch_npu|_pytest|pluggy|wrapt|hypothesis)/"
+    r"<frozen |-packages/(torch|torch_npu|_?pytest|pluggy|wrapt|hypothesis)/|/bin/pytest$"
     r"|/python3\.\d+/(?!site-packages/|dist-packages/)"
 )
 
