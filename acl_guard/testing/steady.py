@@ -17,7 +17,7 @@ from acl_guard.ledger.snapshot import merge
 from acl_guard.report.text import format_group, plural
 from acl_guard.testing import torch
 from acl_guard.testing.gate import Gate, collect_garbage, describe, suppress
-from acl_guard.testing.sweep import check_callable
+from acl_guard.testing.sweep import check_callable, run_once
 from acl_guard.units import format_size
 
 _MOST_SHOWN = 10
@@ -38,11 +38,11 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
     try:
         most = _totals(warm := _held(start, Counter()))
         for _ in range(warmup):
-            fn()
+            run_once(fn)
             most |= _totals(warm := _held(start, most))
         pools_before = pools.count()
         for _ in range(repeats):
-            fn()
+            run_once(fn)
         held = _held(start, most)
         if pools.count() > pools_before:
             collect_garbage()

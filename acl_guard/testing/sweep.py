@@ -21,6 +21,7 @@ from acl_guard.testing.faults import fail
 from acl_guard.testing.gate import Gate, describe
 
 _MOST_SHOWN = 10
+_FOR_A_COROUTINE = "For a coroutine, pass `lambda: asyncio.run(main())`."
 
 
 class ErrorPath(NamedTuple):
@@ -69,9 +70,19 @@ def check_callable(fn: object, who: str) -> None:
     sorts = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
     if not callable(fn) or any(is_sort(fn) for is_sort in sorts):
         raise InputTypeError(
-            f"{who} takes a plain function with no arguments, not {fn!r}. "
-            "For a coroutine, pass `lambda: asyncio.run(main())`."
+            f"{who} takes a plain function with no arguments, not {fn!r}. {_FOR_A_COROUTINE}"
         )
+
+
+def run_once(fn: Callable[[], object]) -> None:
+    """Call `fn`, and refuse one that only hands back its work, as `lambda: main()` can."""
+    __tracebackhide__ = True
+    work = fn()
+    if inspect.iscoroutine(work) or inspect.isgenerator(work):
+        work.close()
+    elif not inspect.isasyncgen(work):
+        return
+    raise InputTypeError(f"The function returned {work!r} without running it. {_FOR_A_COROUTINE}")
 
 
 def _sweep(
@@ -103,7 +114,7 @@ def _take_path(
     raised = ""
     with fail(what, after, code) as fault:
         try:
-            fn()
+            run_once(fn)
         except (Exception, SystemExit) as error:
             if not fault.fired:
                 raise

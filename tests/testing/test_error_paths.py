@@ -172,3 +172,19 @@ def test_more_and_more_pools_are_growth(device):
 def test_dropping_guards_is_not_steady(device):
     with pytest.raises(ag.LeakError, match="garbage-collected"):
         testing.assert_steady(lambda: ag.DeviceBuffer(8))
+
+
+@pytest.mark.parametrize("check", [testing.assert_steady, testing.sweep_failures])
+def test_work_that_is_returned_and_never_run_is_refused(check):
+    async def coroutine():
+        pass
+
+    def generator():
+        yield
+
+    async def async_generator():
+        yield
+
+    for make in (coroutine, generator, async_generator):
+        with pytest.raises(TypeError, match="without running it"):
+            check(lambda make=make: make())
