@@ -91,12 +91,18 @@ def test_the_simulator_agrees_whichever_call_fails(acl_sim, scene, cann):
     acl_sim.clear_violations()
     before = acl_sim.usage()
     scene()
+    # The core samples the device once a second, so its queries are not in every run's calls.
     works = ("Create", "Malloc", "Memcpy", "Memset", "Record", "WaitEvent", "ResetEvent")
     for function in (name for name in acl_sim.usage().calls if any(w in name for w in works)):
         assert testing.sweep_failures(scene, function)
     after = acl_sim.usage()
     assert (after.live, after.devices) == (before.live, before.devices)
     assert (after.reclaimed, acl_sim.violations()) == (collections.Counter(), [])
+
+
+@pytest.mark.any_runtime
+def test_a_failed_query_of_memory_leaves_nothing():
+    assert len(testing.sweep_failures(devices, "aclrtGetMemInfo")) == 1
 
 
 def test_the_scenes_use_every_public_operation():
