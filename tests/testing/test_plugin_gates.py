@@ -200,7 +200,7 @@ def test_a_wider_fixture_answers_for_itself_in_any_order(suite, pytester, order)
         ],
         consecutive=True,
     )
-    assert result.parseoutcomes()["passed"] == 7
+    assert result.parseoutcomes()["passed"] == 5
 
 
 def test_xfail_does_not_hide_a_fixtures_leak(suite):
@@ -300,7 +300,7 @@ def test_unittest_classes(suite):
         """
     )
     assert result.problems.keys() == {"test_fails", "test_leaks"}
-    result.assert_outcomes(passed=2, failed=1, errors=1)
+    result.assert_outcomes(passed=1, failed=2)
 
 
 def test_asyncio_tests_and_fixtures(suite):
@@ -338,7 +338,7 @@ def test_asyncio_tests_and_fixtures(suite):
         plugins=["asyncio"],
     )
     assert result.problems.keys() == {"test_leaks_in_a_task"}
-    result.assert_outcomes(passed=3, errors=1)
+    result.assert_outcomes(passed=2, failed=1)
 
 
 def test_limits_bound_the_tests_own_peak(suite):

@@ -67,6 +67,38 @@ def test_a_run_that_saw_no_call_says_so_and_fails(suite):
     assert suite(None, "--setup-only").ret == 0
 
 
+def test_a_leaking_test_counts_as_failed_and_not_as_passed(suite):
+    source = """
+        @pytest.fixture(scope="module")
+        def careless(): acl.mdl.create_desc()
+
+        def test_leaks(): acl.mdl.create_desc()
+
+        @pytest.mark.xfail
+        def test_xpasses(): acl.mdl.create_desc()
+
+        def test_sound(careless): pass
+    """
+    result = suite(source)
+    result.assert_outcomes(passed=1, failed=2, errors=1)
+    result.stdout.fnmatch_lines(["FAILED *::test_leaks - *leaks: *", "ERROR *::test_sound - *"])
+    suite(None, "-x").assert_outcomes(failed=1)
+
+
+@pytest.mark.skipif(pytest.version_tuple < (9,), reason="pytest has subtests from version 9")
+def test_only_a_failed_subtest_excuses_the_rest_of_its_test(suite):
+    source = """
+        @pytest.mark.parametrize("stop", [pytest.skip, pytest.fail], ids=["skip", "fail"])
+        def test_it(subtests, stop):
+            with subtests.test():
+                stop("not here")
+            acl.mdl.create_desc()
+    """
+    problems = suite(source).problems
+    assert problems["test_it[skip]"].startswith("leaks: 1 handle")
+    assert "leaks:" not in problems["test_it[fail]"]
+
+
 def test_xdist_adds_up_its_workers(suite):
     source = """
         @pytest.mark.acl_no_leaks
@@ -78,6 +110,7 @@ def test_xdist_adds_up_its_workers(suite):
     result = suite(source, "-n2", flags=["--acl-sim"], plugins=["xdist"])
     assert result.problems.keys() == {"test_leaks"}
     result.stdout.fnmatch_lines(["*= acl-guard =*", "test_it.py::test_leaks: leaks: 1 handle *"])
+    result.assert_outcomes(passed=1, failed=1)
     assert "no ACL call" not in result.stdout.str()
     assert suite(None, "-n1", "-k", "no_calls", plugins=["xdist"]).ret == 1
 

@@ -59,7 +59,7 @@ def test_the_plugin_sees_torch_with_no_launcher(suite, pytester):
     result = suite(SOURCE, prelude="import pytest, torch\nimport acl_guard as ag\n")
     failing = ["keeps_a_tensor", "keeps_an_event", "fails", "own_gate", "over[cold]", "over[warm]"]
     assert result.problems.keys() == {f"test_{name}" for name in [*failing, "last"]}
-    result.assert_outcomes(passed=11, failed=2, errors=5)
+    result.assert_outcomes(passed=7, failed=6, errors=1)
     assert result.problems["test_keeps_a_tensor"].startswith("leaks: 1 handle (22 B)")
     assert result.problems["test_last"].startswith(
         "module fixture careless of test_it.py: leaks: 1 handle (11 B)"

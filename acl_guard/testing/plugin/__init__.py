@@ -79,11 +79,12 @@ class _FirstRecord:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "acl_guard"):
             from acl_guard.testing.plugin.summary import Summary
 
-            summary = Summary()
+            summary = Summary(self._config)
             summary.pytest_runtest_logreport(report)
             self._config.pluginmanager.unregister(self)
             self._config.pluginmanager.register(summary)

@@ -35,7 +35,7 @@ class Gating:
         self._ending: pytest.Item | None = None
         self._test: Account | None = None
         self._bad_marker = ""
-        self._has_told_all = False
+        self._has_told_all = self._has_failed_in_call = False
         self._running: list[Account] = []
         """Only the last is looking. Those before it are waiting for it."""
         self._finished: list[Account] = []
@@ -90,7 +90,12 @@ class Gating:
     ) -> pytest.TestReport | None:
         """Follow the test's phases. After the last, make the report if it has news to carry."""
         test = self._test
-        if call.excinfo and test:
+        if test and call.when == "call":
+            # Subtests come here first. One that skips does not excuse the rest of the test.
+            skips = bool(call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception))
+            self._has_failed_in_call |= bool(call.excinfo) and not skips
+            test.has_failed = self._has_failed_in_call or skips
+        elif test and call.excinfo:
             test.has_failed = True
         if call.when != "teardown":
             return None
@@ -115,7 +120,7 @@ class Gating:
             return
         if self._finished:
             self._settle()
-        self._item, self._bad_marker = item, ""
+        self._item, self._bad_marker, self._has_failed_in_call = item, "", False
         is_gated, limits = self.gates_all, None
         if marks := self._marks.get(item):
             is_gated |= any(mark.name == "acl_no_leaks" for mark in marks)

@@ -18,12 +18,14 @@ _NO_CALLS = (
 class Summary:
     """Adds up the records on the tests' reports, from this process or from xdist's workers."""
 
-    def __init__(self) -> None:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
         self._was_watching = self._has_seen_calls = self._is_blind = False
         self._suppressed = 0
         self._doubts: set[str] = set()
         self._charges: list[tuple[str, int, int, str]] = []
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """Take one test's record."""
         if record := getattr(report, "acl_guard", None):
@@ -33,6 +35,13 @@ class Summary:
             self._suppressed += suppressed
             self._doubts.update(doubts)
             self._charges += charges
+            if any(name == report.nodeid for name, *_ in charges):
+                vars(report)["acl_guard_overrules"] = self._withdraw_pass(report.nodeid)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
+        """Count a test that leaked as failed, where pytest would count a pass and an error."""
+        return ("failed", "F", "FAILED") if getattr(report, "acl_guard_overrules", False) else None
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """Fail a run whose gates had nothing to look at. One worker's share is not a run."""
@@ -62,3 +71,13 @@ class Summary:
             terminalreporter.line(printable(f"note: {doubt}"))
         if self._suppressed:
             terminalreporter.line(f"{self._suppressed:,} suppressed")
+
+    def _withdraw_pass(self, nodeid: str) -> bool:
+        """The body's pass was counted before the fixtures were torn down and the leak was known."""
+        stats = getattr(self._config.pluginmanager.get_plugin("terminalreporter"), "stats", {})
+        for passes in (stats.get("passed", []), stats.get("xpassed", [])):
+            for at in reversed(range(len(passes))):
+                if passes[at].nodeid == nodeid:
+                    del passes[at]
+                    return True
+        return False
