@@ -203,6 +203,38 @@ def test_a_wider_fixture_answers_for_itself_in_any_order(suite, pytester, order)
     assert result.parseoutcomes()["passed"] == 5
 
 
+def test_a_view_on_an_earlier_tests_self_does_not_blame_the_fixture(suite):
+    result = suite(
+        """
+        @pytest.fixture(scope="class")
+        def view():
+            with ag.Device(0), ag.HostBuffer(8) as host:
+                yield host.array()
+
+        class TestViews:
+            def test_keeps_it(self, view): self.view = view
+            def test_last(self, view): pass
+        """
+    )
+    result.assert_outcomes(passed=2)
+
+
+def test_a_hook_that_saves_evidence_of_failures_goes_on_working(suite, pytester):
+    pytester.makeconftest("""
+        import pytest
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_makereport(item):
+            report = yield
+            if report.failed:
+                item.funcargs["tmp_path"].joinpath("evidence").touch()
+                if "recwarn" in item.funcargs:
+                    item.funcargs["recwarn"].clear()
+            return report
+    """)
+    suite("def test_it(tmp_path, recwarn): acl.mdl.create_desc()").assert_outcomes(failed=1)
+
+
 def test_xfail_does_not_hide_a_fixtures_leak(suite):
     result = suite(
         """

@@ -7,6 +7,7 @@ import sys
 import unittest
 import warnings
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import NamedTuple
 
 import pytest
@@ -17,6 +18,8 @@ from acl_guard.testing.gate import CLEAN, Gate, describe
 from acl_guard.testing.plugin.limits import Limits
 
 _Node = pytest.Item | pytest.Collector
+_PLAIN = str, int, float, PurePath
+"""Values that hold no handle, so the hooks that report on a test may still have them."""
 
 
 class Charge(NamedTuple):
@@ -60,8 +63,8 @@ class Account:
         """Close it without judging."""
         self._gate.abandon()
 
-    def settle(self, ended: pytest.Item | None) -> Charge | None:
-        """Close it, once pytest has let go of the values that it keeps for the `ended` test."""
+    def settle(self, ended: list[pytest.Item]) -> Charge | None:
+        """Close it, once pytest has let go of the values that it keeps for the `ended` tests."""
         # A `keep` block that an unfinished generator left open must not cover later tests.
         if self._is_looking and (self._limits or current_scope.get() != self._gate.block.scope):
             self.suspend()
@@ -95,19 +98,21 @@ def _is_excused(node: _Node) -> bool:
 def forget_last_error() -> None:
     """pytest keeps a failure's traceback, and with it the test's locals, into the next test."""
     if "last_value" in vars(sys):
-        with _letting_go(None):
+        with _letting_go([]):
             for name in ("last_type", "last_value", "last_traceback", "last_exc"):
                 vars(sys).pop(name, None)
 
 
 @contextlib.contextmanager
-def _letting_go(ended: pytest.Item | None) -> Iterator[None]:
-    """Drop what only pytest still keeps of a test: its fixtures' values, and its `self`."""
+def _letting_go(ended: list[pytest.Item]) -> Iterator[None]:
+    """Empty the list, and drop what pytest keeps of its tests: fixtures' values, and `self`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ResourceWarning)  # The verdict says it better.
-        if isinstance(ended, pytest.Function):
-            for name in ended.funcargs or ():
-                ended.funcargs[name] = None
-            if ended.cls and not issubclass(ended.cls, unittest.TestCase):
-                getattr(ended.instance, "__dict__", {}).clear()
+        while ended:
+            if isinstance(test := ended.pop(), pytest.Function):
+                values = test.funcargs or {}
+                for name in [name for name in values if not isinstance(values[name], _PLAIN)]:
+                    del values[name]
+                if test.cls and not issubclass(test.cls, unittest.TestCase):
+                    getattr(test.instance, "__dict__", {}).clear()
         yield

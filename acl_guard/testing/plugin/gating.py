@@ -33,6 +33,8 @@ class Gating:
         """The names of those that a marked test uses."""
         self._item: pytest.Item | None = None
         self._ending: pytest.Item | None = None
+        self._ended: list[pytest.Item] = []
+        """pytest keeps each one's `self` to the end, with any view of a wider fixture's memory."""
         self._test: Account | None = None
         self._bad_marker = ""
         self._has_told_all = self._has_failed_in_call = False
@@ -109,6 +111,7 @@ class Gating:
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
         """From here on, the first wider fixture to be torn down marks the end of the test."""
         self._ending = item
+        self._ended.append(item)
 
     def pytest_unconfigure(self) -> None:
         """After an interrupt, leave no gate open for a program that goes on."""
@@ -153,13 +156,13 @@ class Gating:
 
     def _settle(self) -> None:
         """Judge whoever has finished, before a wider fixture can release what they left."""
-        if ended := self._ending:
+        if self._ending:
             forget_last_error()
             if self._test and self._running == [self._test]:
                 self._finished.append(self._running.pop())
         finished, self._finished = self._finished, []
         for account in finished:
-            if charge := account.settle(ended):
+            if charge := account.settle(self._ended):
                 is_test = account is self._test
                 message = charge.message if is_test else f"{account.name}: {charge.message}"
                 self._charges.append(charge._replace(message=message))
