@@ -30,6 +30,12 @@ def guard_pairs(count):
             pass
 
 
+def pairs_through_the_package(count):
+    for _ in range(count):
+        with ag.DeviceBuffer(4096):
+            pass
+
+
 @contextlib.contextmanager
 def allocated(nbytes):
     pointer = ctypes.c_void_p()
@@ -124,6 +130,7 @@ def from_a_long_function():
 def main(device):
     pairs = {RAW: raw_pairs, GUARD: guard_pairs}
     peers = {
+        "the same, written ag.DeviceBuffer(n)": pairs_through_the_package,
         "the same, 50 statements into a function": from_a_long_function(),
         "ctypes in a @contextmanager, untracked": blocks_of(allocated, 4096),
         "ctypes with a hand-written tracker": blocks_of(HandTracked, 4096),

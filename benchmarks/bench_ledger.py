@@ -61,7 +61,7 @@ with ag.Device(0):
     }
     times = measure(loops, count=1, repeats=15) | {"the first, which decodes every stack": cold}
     times["tracemalloc"] = sorted(time_tracemalloc() for _ in range(3))[1]
-    show(f"{HANDLES:,} handles from {SITES} sites", times, "tracemalloc")
+    show(f"{HANDLES:,} handles from {SITES} sites", times, "snapshot().by_site()")
     speedup = times["tracemalloc"] / times["snapshot().by_site()"]
     print(f"  {speedup:.0f}x faster; target 50x: {'met' if speedup >= 50 else 'MISSED'}")
     library.aclrtResetDeviceForce(0)

@@ -8,6 +8,11 @@ target_link_libraries(acl_guard PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # The hooks outlive any dlclose. -z now keeps the loader out of wrappers and forked children.
 target_link_options(acl_guard PRIVATE LINKER:-z,nodelete LINKER:-z,now)
 target_compile_options(acl_guard PRIVATE -fno-semantic-interposition -fno-plt)
+# GCC clears small structs on x86 with `rep stos`, whose start-up is a twentieth of a watched call.
+include(CheckCCompilerFlag)
+check_c_compiler_flag("-Werror -mstringop-strategy=vector_loop" HAS_STRINGOP_STRATEGY)
+target_compile_options(acl_guard PRIVATE
+    $<$<BOOL:${HAS_STRINGOP_STRATEGY}>:-mstringop-strategy=vector_loop>)
 set_target_properties(acl_guard PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ON)
 
 add_library(acl_guard_attach MODULE attach.c)

@@ -67,6 +67,7 @@ int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *gro
     uint64_t latest = load_acquire(&header->serial);
     for (size_t at = 1; at < slot_count; at++) {
         ag_slot copy;
+        __builtin_prefetch(&slots[at + 64]); /* A page ahead, where the CPU's own would stop. */
         if (read_slot(&slots[at], latest, &copy) && !add_to_group(&table, &copy))
             return -1;
     }

@@ -236,13 +236,13 @@ static inline uint64_t fingerprint(const PyCodeObject *code, int instruction) {
 }
 
 /* Hashing an immutable object needs no GIL: at worst, two threads store the same value. */
-COLD static ag_known_frame learn_frame(ag_ledger *ledger, const PyCodeObject *code,
-                                       int instruction) {
+COLD static ag_known_name learn_frame(ag_ledger *ledger, const PyCodeObject *code,
+                                      int instruction) {
     python.string_type->tp_hash(code->co_filename);
     python.string_type->tp_hash(code->co_name);
     python.bytes_type->tp_hash(code->co_linetable);
     uint32_t frame = describe_frame(ledger, code, instruction);
-    return (ag_known_frame){fingerprint(code, instruction), frame};
+    return (ag_known_name){fingerprint(code, instruction), frame};
 }
 
 static inline size_t walk(ag_thread *thread, const PyThreadState *state, uint32_t *frames) {
@@ -253,10 +253,10 @@ static inline size_t walk(ag_thread *thread, const PyThreadState *state, uint32_
             continue;
         const PyCodeObject *code = CODE_OF(frame);
         int instruction = INSTRUCTION_OF(frame);
-        ag_known_frame *known = ag_known_frame_at(thread, (uintptr_t)code + 2 * instruction);
+        ag_known_name *known = ag_known_frame_at(thread, (uintptr_t)code + 2 * instruction);
         if (known->fingerprint != fingerprint(code, instruction))
             *known = learn_frame(thread->ledger, code, instruction);
-        count += (frames[count] = known->frame) != 0;
+        count += (frames[count] = known->id) != 0;
     }
     return count;
 }

@@ -54,7 +54,7 @@ static inline void account(ag_ledger *ledger, const ag_slot *slot, int64_t count
         add_usage(&((ag_site *)ag_content(ledger, slot->site))->usage, count, slot->bytes);
 }
 
-uint32_t ag_site_id(ag_ledger *ledger, ag_site_key key) {
+COLD uint32_t ag_site_id(ag_ledger *ledger, ag_site_key key) {
     uint32_t id = ag_intern(ledger, &key, sizeof key, sizeof(ag_site) - sizeof key);
     if (!id) {
         ag_gap(ledger, AG_GAP_LOST_RECORDS, "");

@@ -28,11 +28,11 @@ COLD static uint32_t describe_native_frame(ag_ledger *ledger, const void *addres
 }
 
 static inline uint32_t native_frame(ag_thread *thread, const void *address) {
-    ag_known_frame *known = ag_known_frame_at(thread, (uintptr_t)address);
+    ag_known_name *known = ag_known_frame_at(thread, (uintptr_t)address);
     uint64_t fingerprint = hash_pair((uintptr_t)address, load_relaxed(&ag_unload_count));
     if (known->fingerprint != fingerprint)
-        *known = (ag_known_frame){fingerprint, describe_native_frame(thread->ledger, address)};
-    return known->frame;
+        *known = (ag_known_name){fingerprint, describe_native_frame(thread->ledger, address)};
+    return known->id;
 }
 
 /* The frames inside `caller` are our own. */
@@ -47,6 +47,10 @@ COLD static size_t native_frames(ag_thread *thread, const void *caller, uint32_t
     return count;
 }
 
+COLD static uint32_t intern_stack(ag_ledger *ledger, const uint32_t *frames, size_t count) {
+    return count ? ag_intern(ledger, frames, count * sizeof *frames, 0) : 0;
+}
+
 uint32_t ag_stack(ag_thread *thread, const void *caller) {
     uint32_t frames[AG_MAX_NATIVE_FRAMES + AG_MAX_PYTHON_FRAMES];
     size_t count = 0;
@@ -56,5 +60,11 @@ uint32_t ag_stack(ag_thread *thread, const void *caller) {
             count += native_frames(thread, caller, frames + count);
     }
     count += ag_python_frames(thread, frames + count);
-    return count ? ag_intern(thread->ledger, frames, count * sizeof *frames, 0) : 0;
+    uint64_t hash = 0;
+    for (size_t at = 0; at < count; at++)
+        hash += hash_pair(frames[at], at * 0xff51afd7ed558ccdu);
+    ag_known_name *known = ag_known_name_at(thread, hash);
+    if (known->fingerprint != hash)
+        *known = (ag_known_name){hash, intern_stack(thread->ledger, frames, count)};
+    return known->id;
 }

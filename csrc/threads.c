@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-_Static_assert(AG_KNOWN_FRAMES == 1 << (64 - 53), "ag_known_frame_at spreads over all of them");
+_Static_assert(AG_KNOWN_NAMES == 1 << (64 - 53), "ag_known_frame_at spreads over all of them");
 
 static _Thread_local ag_thread *current;
 static pthread_key_t exit_key;

@@ -3,13 +3,13 @@
 
 #include "ledger.h"
 
-enum { AG_MAX_PYTHON_FRAMES = 32, AG_MAX_NATIVE_FRAMES = 32, AG_KNOWN_FRAMES = 2048 };
+enum { AG_MAX_PYTHON_FRAMES = 32, AG_MAX_NATIVE_FRAMES = 32, AG_KNOWN_NAMES = 2048 };
 
-/* A frame id, cached under a code address that may since have been reused. */
+/* A name id, cached in a place that something else may since have taken. */
 typedef struct {
     uint64_t fingerprint; /* Of all that the id depends on. */
-    uint32_t frame;
-} ag_known_frame;
+    uint32_t id;
+} ag_known_name;
 
 typedef struct {
     ag_ledger *ledger;
@@ -22,7 +22,8 @@ typedef struct {
     bool is_main, is_waiting;
     ag_function failed_function;
     ag_thread_record spare_record;
-    ag_known_frame known_frames[AG_KNOWN_FRAMES];
+    ag_known_name known_frames[AG_KNOWN_NAMES];
+    ag_known_name known_names[AG_KNOWN_NAMES]; /* Stacks and sites, by their own hashes. */
 } ag_thread;
 
 /* The calling thread's state, made on first use. NULL if there is no memory for it. */
@@ -38,6 +39,10 @@ void ag_python_find(void);
  * GIL and no reference. */
 size_t ag_python_frames(ag_thread *thread, uint32_t frames[AG_MAX_PYTHON_FRAMES]);
 
-static inline ag_known_frame *ag_known_frame_at(ag_thread *thread, uintptr_t address) {
+static inline ag_known_name *ag_known_frame_at(ag_thread *thread, uintptr_t address) {
     return &thread->known_frames[address * 0x9e3779b97f4a7c15u >> 53];
+}
+
+static inline ag_known_name *ag_known_name_at(ag_thread *thread, uint64_t hash) {
+    return &thread->known_names[hash % AG_KNOWN_NAMES];
 }

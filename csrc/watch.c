@@ -36,6 +36,15 @@ static inline uint64_t acquired_handle(const ag_call *call, ag_word result) {
     return named_handle(call);
 }
 
+static inline uint32_t site_of(ag_thread *thread, ag_site_key key) {
+    uint64_t what = (uint64_t)key.function << 32 | (uint32_t)key.kind << 16 | (uint16_t)key.device;
+    uint64_t hash = ~hash_pair((uint64_t)key.stack << 32 | key.tag, what);
+    ag_known_name *known = ag_known_name_at(thread, hash);
+    if (known->fingerprint != hash)
+        *known = (ag_known_name){hash, ag_site_id(thread->ledger, key)};
+    return known->id;
+}
+
 ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
                  unsigned flags) {
     const ag_thread *thread = call->thread;
@@ -45,7 +54,7 @@ ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t by
     ag_slot entry = {.handle = handle,
                      .bytes = bytes,
                      .context = has_context ? thread->context : 0,
-                     .site = ag_site_id(thread->ledger, site),
+                     .site = site_of(call->thread, site),
                      .gate = (uint32_t)(call->scope >> 32),
                      .flags = (uint16_t)flags,
                      .kind = kind,
@@ -225,8 +234,8 @@ ag_word ag_watch_locked(ag_call *call, ag_address target) {
     return result;
 }
 
-ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *args,
-                        const void *caller) {
+INLINE_ALL ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *args,
+                                   const void *caller) {
     ag_thread *thread = ag_thread_get();
     if (!thread || thread->call)
         return ag_forward(function, target, args);

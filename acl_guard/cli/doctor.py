@@ -39,7 +39,7 @@ def main(args: argparse.Namespace) -> int:
         progress.clear()
     report = json.dumps(as_json(diagnosis), indent=2) if args.json else render(diagnosis)
     # Quoted lines can hold any character, and the locale may be ASCII.
-    print(report.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    print(report)
     if diagnosis.cause != "none":
         return FOUND
     return CANNOT_TELL if diagnosis.first.certainty == "unknown" else FINE

@@ -16,7 +16,6 @@ from acl_guard.runtime.core import ffi, lib, text
 
 _OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of the core's ag_op.
 _FIGURES = [field.name for field in fields(DeviceState) if field.default is None]
-_PEAKS = ffi.offsetof("ag_site", "usage", "peak_count") + ffi.sizeof("ag_name")
 _DAMAGED = "part of its ledger was deleted or cut short"
 
 
@@ -24,7 +23,7 @@ def collect(group_into: Callable[[Any, int], int]) -> Any:
     """Run one of the core's grouping functions with a table that is large enough."""
     table = ffi.new("ag_group[]", 256)
     while (count := group_into(table, len(table))) < 0:
-        table = ffi.new("ag_group[]", len(table) * 16)
+        table = ffi.new("ag_group[]", len(table) * 32)
     found = ffi.new("ag_group[]", count)
     ffi.memmove(found, table, ffi.sizeof(found))
     return found
@@ -37,13 +36,13 @@ def read_groups(header: Any, raw_groups: Iterable[Any], names: Names) -> list[Gr
     pid, rank = header.pid, rank_of(header)
     groups = []
     for raw in raw_groups:
-        site = names.site(raw.site, raw.fate)
+        name, count, nbytes = raw.site, raw.count, raw.bytes
+        site = names.site(name, raw.fate)
         if not site.kind:  # Its name was lost, and the ledger says so.
             site = site._replace(kind=kind_name(raw.kind))
-        peaks = names.data[raw.site + _PEAKS : raw.site + _PEAKS + 16] if raw.site else b""
-        peak_count = max(raw.count, int.from_bytes(peaks[:8], "little"))
-        peak_bytes = max(raw.bytes, int.from_bytes(peaks[8:], "little"))
-        groups.append(Group(site, raw.count, raw.bytes, peak_count, peak_bytes, pid, rank))
+        peak_count, peak_bytes = names.peaks(name)
+        peaks = max(count, peak_count), max(nbytes, peak_bytes)
+        groups.append(Group(site, count, nbytes, *peaks, pid, rank))
     return merge(groups)
 
 

@@ -12,6 +12,8 @@ from acl_guard.ledger.model import Frame, Site, Stack
 from acl_guard.runtime.core import FUNCTION_NAMES, KIND_NAMES, ffi, lib
 
 _NAME_SIZE = ffi.sizeof("ag_name")
+_PEAKS = struct.Struct("QQ")
+_PEAKS_AT = _NAME_SIZE + ffi.offsetof("ag_site", "usage", "peak_count")
 _NOTES = {
     lib.AG_VIEWED: "closed, but a numpy view still holds the memory",
     lib.AG_STUCK: "closed, but the wait for its queued work failed",
@@ -79,6 +81,11 @@ class Names:
                 note=next((note for flag, note in _NOTES.items() if fate & flag), ""),
             )
         return site
+
+    def peaks(self, site: int) -> tuple[int, ...]:
+        """The most handles, and the most bytes, that a site has had at once."""
+        is_there = site and site + _PEAKS_AT + _PEAKS.size <= len(self.data)
+        return _PEAKS.unpack_from(self.data, site + _PEAKS_AT) if is_there else (0, 0)
 
     def stack(self, name: int) -> Stack:
         """A stack, without the frames that only carry Python's calls into native code."""

@@ -44,7 +44,7 @@ def fail(what: str | None = None, after: int = 0, code: int | None = None) -> Fa
     `what` narrows them to a kind of handle, such as "stream", or names any tracked ACL function.
     `code` is by default the one that the runtime gives when that kind runs out.
     """
-    kind, function = KINDS.get(what or "", 0), FUNCTIONS.get(what or "", 0)
+    kind, function = KINDS.get(str(what), 0), FUNCTIONS.get(str(what), 0)
     row = ROWS[function]
     can_fail = row.action != lib.AG_UNWATCHED and row.returns != lib.AG_RETURNS_NOTHING
     if what is not None and not (can_fail or (kind and what != "owned")):
