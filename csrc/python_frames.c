@@ -31,7 +31,7 @@ void ag_hide_frames(const char *folder) {
     (void)folder;
 }
 
-size_t ag_python_frames(ag_thread *thread, uint32_t frames[AG_MAX_PYTHON_FRAMES]) {
+uint64_t ag_python_frames(ag_thread *thread, ag_frames *frames) {
     (void)thread, (void)frames;
     return 0;
 }
@@ -63,6 +63,7 @@ typedef PyFrameObject python_frame;
 #define IS_FINALIZING "_Py_IsFinalizing"
 #endif
 
+enum { MOST_WALKED = AG_MAX_PYTHON_FRAMES + 12 }; /* Our own frames are walked, and not kept. */
 enum { MOST_TEXT = 1024, MOST_HIDDEN_FOLDERS = 4 };
 
 static struct {
@@ -245,23 +246,28 @@ COLD static ag_known_name learn_frame(ag_ledger *ledger, const PyCodeObject *cod
     return (ag_known_name){fingerprint(code, instruction), frame};
 }
 
-static inline size_t walk(ag_thread *thread, const PyThreadState *state, uint32_t *frames) {
-    size_t count = 0;
-    for (python_frame *frame = TOP_FRAME(state); frame && count < AG_MAX_PYTHON_FRAMES;
-         frame = CALLER_OF(frame)) {
+static inline uint64_t walk(ag_thread *thread, const PyThreadState *state, ag_frames *frames) {
+    uint64_t hash = 0;
+    size_t most = frames ? frames->count + AG_MAX_PYTHON_FRAMES : 0;
+    python_frame *frame = TOP_FRAME(state);
+    for (int depth = 0; frame && depth < MOST_WALKED; frame = CALLER_OF(frame), depth++) {
         if (_PyFrame_IsIncomplete(frame))
             continue;
         const PyCodeObject *code = CODE_OF(frame);
         int instruction = INSTRUCTION_OF(frame);
-        ag_known_name *known = ag_known_frame_at(thread, (uintptr_t)code + 2 * instruction);
-        if (known->fingerprint != fingerprint(code, instruction))
-            *known = learn_frame(thread->ledger, code, instruction);
-        count += (frames[count] = known->id) != 0;
+        if (frames) {
+            ag_known_name *known = ag_known_frame_at(thread, (uintptr_t)code + 2 * instruction);
+            if (known->fingerprint != fingerprint(code, instruction))
+                *known = learn_frame(thread->ledger, code, instruction);
+            if (frames->count < most)
+                ag_frames_add(frames, known->id);
+        }
+        hash = hash_pair(hash, fingerprint(code, instruction));
     }
-    return count;
+    return hash;
 }
 
-size_t ag_python_frames(ag_thread *thread, uint32_t frames[AG_MAX_PYTHON_FRAMES]) {
+uint64_t ag_python_frames(ag_thread *thread, ag_frames *frames) {
     PyThreadState *(*this_thread)(void) = load_acquire(&python.this_thread);
     const PyThreadState *state = this_thread ? this_thread() : NULL;
     if (!state)
@@ -270,17 +276,17 @@ size_t ag_python_frames(ag_thread *thread, uint32_t frames[AG_MAX_PYTHON_FRAMES]
     if (thread->is_main)
         return python.is_embedded && python.is_finalizing() ? 0 : walk(thread, state, frames);
 
-    size_t count = 0;
+    uint64_t hash = 0;
     __atomic_fetch_add(&readers, 1, __ATOMIC_SEQ_CST);
     if (!__atomic_load_n(&closing, __ATOMIC_SEQ_CST) && !python.is_finalizing()) {
         if (!load_relaxed(&has_exit_gate) &&
             !__atomic_exchange_n(&has_exit_gate, true, __ATOMIC_RELAXED) &&
             python.add_pending_call(register_exit_gate, NULL) != 0)
             store_relaxed(&has_exit_gate, false);
-        count = walk(thread, state, frames);
+        hash = walk(thread, state, frames);
     }
     __atomic_fetch_sub(&readers, 1, __ATOMIC_RELEASE);
-    return count;
+    return hash;
 }
 
 #endif

@@ -89,6 +89,11 @@ ag_slot *ag_slot_add(ag_ledger *ledger, const ag_slot *entry) {
     if (!slot)
         return NULL;
 
+    /* Most handles are short-lived, and their release would wait for this memory. */
+    const ag_remembered *set = ledger->remembered[spread(entry->handle, AG_REMEMBERED_BITS)];
+    __builtin_prefetch(set, 1);
+    __builtin_prefetch(set + AG_REMEMBERED_WAYS - 1, 1);
+
     ag_slot *ends = &ledger->slots[0];
     *slot = *entry;
     slot->older = ends->older;

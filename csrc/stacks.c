@@ -36,35 +36,32 @@ static inline uint32_t native_frame(ag_thread *thread, const void *address) {
 }
 
 /* The frames inside `caller` are our own. */
-COLD static size_t native_frames(ag_thread *thread, const void *caller, uint32_t *frames) {
+static void add_native_callers(ag_thread *thread, const void *caller, ag_frames *frames) {
     void *addresses[AG_MAX_NATIVE_FRAMES];
     int depth = backtrace(addresses, AG_MAX_NATIVE_FRAMES), at = 0;
     while (at < depth && addresses[at] != caller)
         at++;
-    size_t count = 0;
     for (at++; at < depth; at++)
-        count += (frames[count] = native_frame(thread, addresses[at])) != 0;
-    return count;
+        ag_frames_add(frames, native_frame(thread, addresses[at]));
 }
 
-COLD static uint32_t intern_stack(ag_ledger *ledger, const uint32_t *frames, size_t count) {
-    return count ? ag_intern(ledger, frames, count * sizeof *frames, 0) : 0;
+COLD static uint32_t learn_stack(ag_thread *thread, const void *caller, uint32_t innermost) {
+    ag_frames frames = {0};
+    ag_frames_add(&frames, innermost);
+    bool is_whole = caller && load_relaxed(&wants_native_stacks);
+    if (is_whole)
+        add_native_callers(thread, caller, &frames);
+    uint64_t hash = hash_pair(ag_python_frames(thread, &frames), innermost);
+    size_t size = frames.count * sizeof *frames.ids;
+    uint32_t id = size ? ag_intern(thread->ledger, frames.ids, size, 0) : 0;
+    if (!is_whole) /* The hash says nothing of the native callers. */
+        *ag_known_name_at(thread, hash) = (ag_known_name){hash, id};
+    return id;
 }
 
 uint32_t ag_stack(ag_thread *thread, const void *caller) {
-    uint32_t frames[AG_MAX_NATIVE_FRAMES + AG_MAX_PYTHON_FRAMES];
-    size_t count = 0;
-    if (caller) {
-        count += (frames[0] = native_frame(thread, caller)) != 0;
-        if (load_relaxed(&wants_native_stacks))
-            count += native_frames(thread, caller, frames + count);
-    }
-    count += ag_python_frames(thread, frames + count);
-    uint64_t hash = 0;
-    for (size_t at = 0; at < count; at++)
-        hash += hash_pair(frames[at], at * 0xff51afd7ed558ccdu);
-    ag_known_name *known = ag_known_name_at(thread, hash);
-    if (known->fingerprint != hash)
-        *known = (ag_known_name){hash, intern_stack(thread->ledger, frames, count)};
-    return known->id;
+    uint32_t innermost = caller ? native_frame(thread, caller) : 0;
+    uint64_t hash = hash_pair(ag_python_frames(thread, NULL), innermost);
+    const ag_known_name *known = ag_known_name_at(thread, hash);
+    return known->fingerprint == hash ? known->id : learn_stack(thread, caller, innermost);
 }

@@ -35,9 +35,19 @@ uint32_t ag_stack(ag_thread *thread, const void *caller);
 /* Look for an interpreter whose frames we can read. Takes the loader's lock. */
 void ag_python_find(void);
 
-/* Write the ids of the thread's Python frames, innermost first, and return their number. Takes no
- * GIL and no reference. */
-size_t ag_python_frames(ag_thread *thread, uint32_t frames[AG_MAX_PYTHON_FRAMES]);
+typedef struct {
+    size_t count;
+    uint32_t ids[AG_MAX_NATIVE_FRAMES + AG_MAX_PYTHON_FRAMES];
+} ag_frames;
+
+static inline void ag_frames_add(ag_frames *frames, uint32_t id) {
+    if (id)
+        frames->ids[frames->count++] = id;
+}
+
+/* A hash of the content of the thread's Python frames. Unless `frames` is NULL, their ids are added
+ * to it, innermost first; only then is the hash fit to keep. Takes no GIL and no reference. */
+uint64_t ag_python_frames(ag_thread *thread, ag_frames *frames);
 
 static inline ag_known_name *ag_known_frame_at(ag_thread *thread, uintptr_t address) {
     return &thread->known_frames[address * 0x9e3779b97f4a7c15u >> 53];
