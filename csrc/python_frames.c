@@ -63,7 +63,7 @@ typedef PyFrameObject python_frame;
 #define IS_FINALIZING "_Py_IsFinalizing"
 #endif
 
-enum { MOST_WALKED = AG_MAX_PYTHON_FRAMES + 12 }; /* Our own frames are walked, and not kept. */
+enum { MOST_WALKED = AG_MAX_PYTHON_FRAMES + 16 }; /* Our own frames are walked, and not kept. */
 enum { MOST_TEXT = 1024, MOST_HIDDEN_FOLDERS = 4 };
 
 static struct {
@@ -250,9 +250,10 @@ static inline uint64_t walk(ag_thread *thread, const PyThreadState *state, ag_fr
     uint64_t hash = 0;
     size_t most = frames ? frames->count + AG_MAX_PYTHON_FRAMES : 0;
     python_frame *frame = TOP_FRAME(state);
-    for (int depth = 0; frame && depth < MOST_WALKED; frame = CALLER_OF(frame), depth++) {
+    for (int depth = 0; frame && depth < MOST_WALKED; frame = CALLER_OF(frame)) {
         if (_PyFrame_IsIncomplete(frame))
             continue;
+        depth++;
         const PyCodeObject *code = CODE_OF(frame);
         int instruction = INSTRUCTION_OF(frame);
         if (frames) {

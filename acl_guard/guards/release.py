@@ -130,7 +130,7 @@ class _Reaper:
         self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.lock = threading.RLock()
         self.started = False
-        self.thread_id = self.released = self.announced = 0
+        self.thread_id = self.asked = self.released = self.announced = 0
 
     def run(self) -> None:
         self.thread_id = threading.get_native_id()
@@ -147,12 +147,18 @@ _reaper = _Reaper()
 
 def release_later(job: Release) -> None:
     """Have the private thread do a release. Takes no lock, so a finalizer may call it."""
+    _reaper.asked += 1
     _reaper.jobs.append(job)
     _reaper.wake.put(None)
     if not _reaper.started:
         _reaper.started = True
         with contextlib.suppress(RuntimeError):  # Then the next gate or close does it.
             _thread.start_new_thread(_reaper.run, ())
+
+
+def is_behind() -> bool:
+    """Whether a release that was queued may be unfinished."""
+    return _reaper.asked != _reaper.announced
 
 
 def drain(seconds: float = _DRAIN_SECONDS) -> None:
@@ -168,6 +174,7 @@ def drain(seconds: float = _DRAIN_SECONDS) -> None:
             except AclTimeoutError:
                 waiting.append(job)
             except Exception as error:  # noqa: BLE001 (There is nobody to raise it to.)
+                _reaper.released += 1
                 log_warning(f"A dropped guard could not be released: {error}")
         _reaper.jobs.extend(waiting)
         released = _reaper.released

@@ -101,6 +101,8 @@ class Gate:
             has_news = lib.ag_anything_since(self._bounds[0]) or "torch_npu" in sys.modules
             if (has_news or self._strict) and _open.get(self.number) is self:  # Not after a fork.
                 verdict = self._judge(letting_go)
+            elif release.is_behind():  # An older guard, or a view of one, was dropped.
+                release.drain(0)
         finally:
             self._retire(left_nothing=not (verdict.leaks or verdict.findings or verdict.suppressed))
         return verdict

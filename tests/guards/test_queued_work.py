@@ -250,6 +250,16 @@ def test_a_view_puts_off_the_release_and_is_a_leak_meanwhile():
     assert len(ag.snapshot()) == 0
 
 
+@pytest.mark.acl_allow_leaks(reason="drops guards")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_gate_finishes_the_release_of_an_older_guard_that_was_dropped_in_it():
+    for _ in range(50):
+        buffer = ag.DeviceBuffer(8)
+        with ag.no_leaks():
+            del buffer
+        assert sim.usage().device_memory == 0
+
+
 @pytest.mark.acl_allow_leaks(reason="drops a guard")
 def test_a_dropped_guard_warns_is_a_leak_and_is_released_after_its_work():
     def drop():

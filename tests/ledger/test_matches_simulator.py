@@ -51,7 +51,7 @@ class Process(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.threads = [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
-        self.guards, self.handles, self.pinned = [], [], set()
+        self.guards, self.handles, self.pinned, self.contexts = [], [], set(), set()
 
     def on(self, thread, function, *arguments):
         """Calls may fail, for want of a context, say. The counts must agree all the same."""
@@ -87,19 +87,21 @@ class Process(RuleBasedStateMachine):
             self.guards.append(guard)
             if isinstance(guard, ag.HostBuffer):
                 self.pinned.add(guard.ptr)
+            elif isinstance(guard, ag.Context):
+                self.contexts.add(guard.handle)
 
     @rule(thread=threads, pick=picks, drop=st.booleans())
     def end_guard(self, thread, pick, drop):
         if self.guards:
             guard = self.guards.pop(pick % len(self.guards))
+            for worker in range(2):  # An idle worker may hold its last result a moment longer.
+                self.on(worker, int)
             stale = len(sim.violations())
             if not drop or isinstance(guard, ag.Device):
                 self.on(thread, guard.close)
-            with (
-                contextlib.suppress(ag.LeakError),
-                ag.no_leaks(),
-            ):  # Which releases what is dropped.
-                del guard
+                self.on(thread, int)
+            with contextlib.suppress(ag.LeakError), ag.no_leaks():
+                del guard  # The gate waits for its release.
             assert sim.violations()[stale:] == []
 
     @invariant()
@@ -112,6 +114,8 @@ class Process(RuleBasedStateMachine):
         for release in self.handles:
             if release[0] in ("aclrtDestroyContext", "aclrtFreeHost"):
                 self.on(0, raw.call, *release)
+        for context in self.contexts:  # One that is dropped while in use waits for a Device.
+            self.on(0, raw.call, "aclrtDestroyContext", context)
         for device in (0, 1):
             self.on(0, raw.call, "aclrtResetDeviceForce", device)
         for ptr in self.pinned:  # A guard will not free pinned memory after its device is gone.

@@ -8,6 +8,7 @@ import os
 import resource
 import sys
 import threading
+import warnings
 
 import acl
 from acl import rt
@@ -128,6 +129,7 @@ def call_after_fork(wrong):
 
 
 def in_child(function, *arguments):
+    warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, on forking with threads.
     if not os.fork():
         function(*arguments)
         os._exit(0)
