@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 
 from acl_guard.errors import InputError, MisuseError
@@ -14,6 +13,7 @@ from acl_guard.guards.waits import Deadline
 from acl_guard.ledger import folder
 from acl_guard.runtime import calls, loader
 from acl_guard.runtime.core import FUNCTIONS, lib
+from acl_guard.runtime.frameworks import running_torch_npu
 
 _ALREADY_INITIALIZED = 100002
 _INIT = FUNCTIONS["aclInit"]
@@ -146,8 +146,7 @@ def _set_device(index: int, busy_timeout: float) -> None:
 
 def _under_torch() -> bool:
     """torch_npu relies on devices that it may not have set itself, and resets them at its exit."""
-    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
-    return bool(getattr(npu, "is_initialized", bool)())
+    return running_torch_npu() is not None
 
 
 def _reset_if_unused(binding: Binding, expendable: int = 0) -> None:

@@ -16,6 +16,7 @@ from acl_guard.ledger.names import Names
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import KINDS, ffi, lib, text
+from acl_guard.runtime.frameworks import running_torch_npu
 
 GateFilter = Callable[[int, int], bool]
 """Whether something that happened under a gate's number, at a serial, is wanted."""
@@ -109,8 +110,7 @@ def _names_now() -> Any:
 
 def _note_torch_memory() -> None:
     """Put torch's counters where every reader finds them. Asking must not start torch's NPU."""
-    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
-    if not getattr(npu, "is_initialized", bool)() or npu is None:
+    if (npu := running_torch_npu()) is None:
         return
     for index, device in enumerate(header().devices):
         if device.used:

@@ -27,6 +27,7 @@ from acl_guard.ledger import own
 from acl_guard.ledger.findings import rank_of
 from acl_guard.ledger.model import Frame, Group, Site, Stack
 from acl_guard.ledger.snapshot import merge
+from acl_guard.runtime.frameworks import running_torch_npu
 
 _OUR_FOLDER = f"{Path(__file__).parent.parent}/"
 _MOST_FRAMES = 32
@@ -65,8 +66,7 @@ class _Census:
 
     def take(self) -> None:
         """Put what has appeared since the last census down to the present period."""
-        npu = getattr(sys.modules.get("torch_npu"), "npu", None)
-        if npu is not None and getattr(npu, "is_initialized", bool)():
+        if (npu := running_torch_npu()) is not None:
             with contextlib.suppress(RuntimeError):  # A pluggable allocator has no counters.
                 self._count_blocks(npu)
             self._count_pinned(npu)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from acl_guard.guards import release
 from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
 from acl_guard.runtime.core import KINDS, lib
+from acl_guard.runtime.frameworks import running_torch_npu
 from acl_guard.units import format_size, parse_size
 
 
@@ -91,8 +91,7 @@ def _read_bound(name: str, value: object) -> int:
 
 def _torch_devices() -> list[tuple[Any, int]]:
     """`torch.npu` beside each device that is in use. Asking must not start torch's NPU."""
-    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
-    if not getattr(npu, "is_initialized", bool)():
+    if (npu := running_torch_npu()) is None:
         return []
     return [(npu, index) for index, device in enumerate(own.header().devices) if device.used]
 
