@@ -35,8 +35,11 @@ typedef struct {
 const ag_row *ag_row_of(int function);
 /* The name of a kind, or NULL past the last. Kind 0 stands for none. */
 const char *ag_kind_name(int kind);
-/* The AG_LAYOUT that the core was built with. */
+/* A hash of the version, the ledger's layout, the tables and this header. Every version of the core
+ * has this function, so that a binding can ask one that was preloaded. */
 int ag_layout(void);
+/* The same for the binding, which defines it. */
+int ag_binding_layout(void);
 
 /* ---- Attaching ---- */
 

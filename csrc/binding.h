@@ -7,6 +7,10 @@
 
 #include "api.h"
 
+int ag_binding_layout(void) {
+    return AG_EDITION;
+}
+
 /* Two savings in cffi's glue, which together are a tenth of a guard's cost. Nothing here reports
  * through errno, and CPython has a quicker conversion for the plain int that a token is. */
 #undef _cffi_save_errno

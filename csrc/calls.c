@@ -97,5 +97,5 @@ const char *ag_kind_name(int kind) {
 }
 
 int ag_layout(void) {
-    return AG_LAYOUT;
+    return AG_EDITION;
 }

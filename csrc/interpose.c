@@ -7,6 +7,7 @@
 #include "interpose.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -28,6 +29,7 @@ uint64_t ag_unload_count;
 static bool is_attached, guards_only;
 static loader_counts scanned;
 static size_t modules_scanned;
+static const ElfW(Sym) * patched_symbols[AG_BANKS][FN_COUNT];
 static char spare_names[FN_COUNT - FN_spare1][64];
 
 static int read_counts(struct dl_phdr_info *info, size_t size, void *counts) {
@@ -92,8 +94,19 @@ static void hook_export(scan *job, const ag_module *module, ag_function function
     if (!is_watched || real == hook)
         return;
     job->patched = true;
+    store_release(&patched_symbols[bank][function], symbol);
     if (!ag_module_replace(module, &symbol->st_value, real - base, hook - base))
         ag_lasting_gap(AG_GAP_LOST_HOOKS, path);
+}
+
+ag_export ag_export_behind(const void *hook) {
+    for (int bank = 0; bank < AG_BANKS; bank++)
+        for (int function = FN_NONE + 1; function < FN_COUNT; function++)
+            if (hook == (const void *)ag_hooks[bank][function])
+                return (ag_export){(const void *)load_acquire(&ag_real[bank][function]),
+                                   load_acquire(&patched_symbols[bank][function]),
+                                   ag_rows[function].name};
+    return (ag_export){0};
 }
 
 static bool looks_like_acquire(const char *name) {
@@ -120,7 +133,7 @@ static void list_new_functions(const ag_module *module) {
 
 static void observe_simulator(const ag_module *module) {
     const ElfW(Sym) *symbol = ag_module_find(module, "aclsimSetObserver");
-    if (symbol)
+    if (symbol && !ag_is_guest)
         ((void (*)(void *, void *))address_of(module, symbol))(ag_simulator_mark,
                                                                ag_simulator_report);
 }
@@ -192,8 +205,10 @@ static void hook_new_modules(bool is_late, bool by_chance) {
     ag_each_module(hook_module, &job);
     modules_scanned = job.index;
     is_late |= by_chance && job.has_silent_runtime;
-    if (job.patched)
+    if (job.patched) {
+        ag_hook_dladdr();
         ag_rebind(is_late);
+    }
     if (job.patched && is_late)
         ag_lasting_gap(AG_GAP_LATE_ATTACH, "");
     if (job.found_new) {
@@ -204,7 +219,7 @@ static void hook_new_modules(bool is_late, bool by_chance) {
 
 static void attach(bool is_late) {
     const char *setting = getenv("ACL_GUARD_INTERPOSE");
-    guards_only = setting && strcmp(setting, "0") == 0;
+    guards_only = ag_is_guest || (setting && strcmp(setting, "0") == 0);
     if (guards_only)
         ag_lasting_gap(AG_GAP_GUARDS_ONLY, "");
 
@@ -244,7 +259,7 @@ EXPORT void __gmon_start__(void) {
 /* A program built with -pg has a __gmon_start__ of its own, so we hear of no library. All that is
  * left is to load the runtime before the program can. */
 __attribute__((constructor)) static void attach_to_profiled_program(void) {
-    if (is_attached || !ag_is_preloaded(environ))
+    if (is_attached || ag_is_guest || !ag_is_preloaded(environ))
         return;
     if (!dlopen("libascendcl.so", RTLD_LAZY))
         dlerror();
@@ -299,8 +314,28 @@ void ag_use_runtime(const char *path) {
     dlerror();
 }
 
+typedef struct {
+    ag_function function;
+    const char *path;
+} provider_search;
+
+/* By who exports it, as the address may be a hook of another core. */
+static int match_provider(struct dl_phdr_info *info, size_t size, void *data) {
+    (void)size;
+    provider_search *search = data;
+    ag_function function = search->function;
+    ag_module module;
+    const ElfW(Sym) *symbol =
+        ag_module_open(&module, info) ? ag_module_find(&module, ag_rows[function].name) : NULL;
+    if (!symbol)
+        return 0;
+    const void *address = (const void *)address_of(&module, symbol);
+    const void *entry = (const void *)load_acquire(&ag_entry[function]);
+    search->path = info->dlpi_name[0] ? info->dlpi_name : program_invocation_name;
+    return entry && (entry == address || entry == ag_export_behind(address).real);
+}
+
 const char *ag_provider(int function) {
-    Dl_info found;
-    void *entry = (void *)load_acquire(&ag_entry[function]);
-    return entry && dladdr(entry, &found) ? found.dli_fname : NULL;
+    provider_search search = {.function = function};
+    return ag_each_module(match_provider, &search) ? search.path : NULL;
 }

@@ -42,6 +42,24 @@ extern uint64_t ag_unload_count;
 void ag_check_hooks(void);
 /* Whether `acl-guard run`, or the user, has preloaded the core through `environment`. */
 bool ag_is_preloaded(char *const *environment);
+/* Whether this core leaves all hooking to another one. See guest.c. */
+extern const bool ag_is_guest;
+
+typedef struct {
+    const void *real;
+    const ElfW(Sym) * symbol;
+    const char *name;
+} ag_export;
+
+/* The function that a hook stands for. All NULL for any other address. */
+ag_export ag_export_behind(const void *hook);
+
+/* ---- dladdr.c ---- */
+
+/* Patch the C library's exports of dladdr and dladdr1, once. Needs the loader's lock. */
+void ag_hook_dladdr(void);
+/* The hook that stands for one of those two, or 0. */
+uintptr_t ag_dladdr_hook_for(uintptr_t address);
 
 /* ---- rebind.c ---- */
 

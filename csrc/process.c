@@ -19,7 +19,10 @@ static struct {
     __typeof__(posix_spawn) *posix_spawn, *posix_spawnp;
     __typeof__(system) *system;
     __typeof__(popen) *popen;
+    __typeof__(_exit) *exit;
 } libc;
+
+const bool ag_is_guest = false;
 
 static pid_t first_pid;
 static char job_folder[PATH_MAX - 64], job_name[32], job_file[PATH_MAX];
@@ -33,6 +36,7 @@ __attribute__((constructor)) static void start_process(void) {
     libc.posix_spawnp = dlsym(RTLD_NEXT, "posix_spawnp");
     libc.system = dlsym(RTLD_NEXT, "system");
     libc.popen = dlsym(RTLD_NEXT, "popen");
+    libc.exit = dlsym(RTLD_NEXT, "_exit");
     first_pid = getpid();
     const char *folder = getenv("ACL_GUARD_DIR"), *job = getenv("ACL_GUARD_JOB");
     if (folder && job) {
@@ -55,12 +59,20 @@ __attribute__((destructor)) static void end_process(void) {
 EXPORT void _exit(int status) {
     if (getpid() != first_pid)
         ag_ledger_end();
+    if (libc.exit) /* It may be a sanitizer's, which has its own status to give. */
+        libc.exit(status);
     for (;;)
         syscall(SYS_exit_group, status);
 }
 
 EXPORT void _Exit(int status) {
     _exit(status);
+}
+
+/* ASan refuses to start after a preloaded library, which might have replaced malloc. This one has
+ * not. `run` says the same in ASAN_OPTIONS, for a program that has this function of its own. */
+EXPORT const char *__asan_default_options(void) {
+    return "verify_asan_link_order=0";
 }
 
 static bool has_setting(char *const *environment, const char *start, const char *value) {

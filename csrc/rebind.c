@@ -18,7 +18,7 @@ uintptr_t ag_hook_for(uintptr_t address) {
             if ((uintptr_t)load_relaxed(&ag_real[bank][function]) == address &&
                 ag_rows[function].action != AG_UNWATCHED)
                 return (uintptr_t)ag_hooks[bank][function];
-    return 0;
+    return ag_dladdr_hook_for(address);
 }
 
 /* By name as well as by address, as a linker may have folded two functions into one. */
@@ -28,7 +28,7 @@ static uintptr_t hook_named(const char *name, uintptr_t address) {
             if ((uintptr_t)ag_real[bank][function] == address &&
                 ag_rows[function].action != AG_UNWATCHED && !strcmp(ag_rows[function].name, name))
                 return (uintptr_t)ag_hooks[bank][function];
-    return 0;
+    return ag_dladdr_hook_for(address);
 }
 
 /* Returns whether the module imports any ACL function. */
@@ -39,9 +39,10 @@ static bool rebind_imports(const ag_module *module) {
             const ElfW(Rela) *entry = &module->relocations[table].entries[at];
             const ElfW(Sym) *symbol = &module->symbols[ELF64_R_SYM(entry->r_info)];
             const char *name = module->strings + symbol->st_name;
-            if (strncmp(name, "acl", 3) != 0 || entry->r_offset % sizeof(uintptr_t))
+            bool is_acl = strncmp(name, "acl", 3) == 0;
+            if ((!is_acl && strncmp(name, "dladdr", 6) != 0) || entry->r_offset % sizeof(uintptr_t))
                 continue;
-            imports_acl |= symbol->st_shndx == SHN_UNDEF;
+            imports_acl |= is_acl && symbol->st_shndx == SHN_UNDEF;
             uintptr_t *word = (uintptr_t *)(module->info->dlpi_addr + entry->r_offset);
             uintptr_t real = load_relaxed(word), hook = hook_named(name, real);
             if (hook && !ag_module_replace(module, word, real, hook))

@@ -98,15 +98,17 @@ def _environment(args: argparse.Namespace, job: Job) -> dict[str, str]:
     if " " in preload:  # LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not.
         prepend("LD_LIBRARY_PATH", core.BINARIES)
         preload = core.LIBRARY.name
-    # Last, because a sanitizer's runtime has to come first.
+    # Last, so that what the user preloads keeps its place.
     environment["LD_PRELOAD"] = ":".join(filter(None, [environment.get("LD_PRELOAD"), preload]))
+    prepend("ASAN_OPTIONS", "verify_asan_link_order=0")
     if args.native:
         environment["ACL_GUARD_NATIVE"] = "1"
 
     chosen = environment.get("ACL_GUARD_RUNTIME", "")
     if args.sim and not loader.is_simulator(chosen):
-        chosen = environment["ACL_GUARD_RUNTIME"] = "sim"
-    chosen = loader.simulator_path() if chosen == "sim" else chosen
+        chosen = "sim"
+    if chosen == "sim":  # By path, as the program's environment may have a simulator of its own.
+        chosen = environment["ACL_GUARD_RUNTIME"] = loader.simulator_path()
     if "/" in chosen:
         if not Path(chosen).is_file():
             raise InputError(f"ACL_GUARD_RUNTIME names {chosen}, which is not a library's file.")

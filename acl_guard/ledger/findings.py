@@ -88,7 +88,10 @@ _GAPS = {
         "unseen-calls",
         "{} met a handle that came or went by a call that was not seen",
     ),
-    lib.AG_GAP_GUARDS_ONLY: ("guards-only", "ACL_GUARD_INTERPOSE=0, so only guards were tracked"),
+    lib.AG_GAP_GUARDS_ONLY: (
+        "guards-only",
+        "ACL_GUARD_INTERPOSE=0 is set or another version is preloaded, so only guards were tracked",
+    ),
 }
 _NO_STACKS = "Python {} has no stacks here: install acl_guard for that interpreter, and run with it"
 _OP_ROLES = {lib.AG_OP_RECORD: "recorded", lib.AG_OP_WAIT: "waited", lib.AG_OP_RESET: "reset"}

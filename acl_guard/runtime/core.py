@@ -5,25 +5,52 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from _acl_guard import _core
+_NAME = "libacl_guard.so"
 
-from acl_guard.errors import AclGuardError
 
+def _bind() -> tuple[Any, bool]:
+    """The cffi module, and whether it is a guest beside the preloaded core of another version."""
+    try:
+        from _acl_guard import _core as shared
+
+        if shared.lib.ag_layout() == shared.lib.ag_binding_layout():
+            return shared, False
+    except ImportError:  # That core may lack one of our functions.
+        if not _loaded_core():
+            raise
+    import logging
+
+    from _acl_guard.guest import _core as guest
+
+    logging.getLogger("acl_guard").warning(
+        "acl_guard: another version is tracking this process (%s). Guards work, but gates see "
+        "only guards, and that version's report knows nothing of `keep`, labels and pools. "
+        "Start the program with `%s -m acl_guard run`.",
+        _loaded_core(),
+        sys.executable,
+    )
+    return guest, True
+
+
+def _loaded_core() -> str:
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    found = re.search(f"/.*/{re.escape(_NAME)}", maps)
+    return found[0] if found else ""
+
+
+_core, _IS_GUEST = _bind()
 ffi: Any = _core.ffi
 lib: Any = _core.lib
 
-BINARIES = Path(_core.__file__).parent
-LIBRARY = BINARIES / "libacl_guard.so"
+BINARIES = Path(_core.__file__).parents[_IS_GUEST]
+LIBRARY = BINARIES / _NAME
 
-if lib.ag_layout() != lib.AG_LAYOUT:
-    raise AclGuardError(
-        "Another version of acl_guard is preloaded in this process. "
-        "Start it with the `acl-guard run` of this environment."
-    )
 lib.ag_hide_frames(os.fsencode(Path(__file__).parent.parent))
 lib.ag_hide_frames(os.fsencode(BINARIES))
 
@@ -54,16 +81,20 @@ def provider(function: str) -> str:
 @functools.cache
 def watch() -> None:
     """Track the runtime from now on, whether it is loaded already or whoever loads it later."""
-    # In the global scope, the core hears of each library as it is loaded.
-    ffi.dlopen(os.fspath(LIBRARY), ffi.RTLD_NOW | ffi.RTLD_GLOBAL)
+    # In the global scope, the core hears of each library as it is loaded. By its bare name it is
+    # the one in use, which `acl-guard run` may have brought from another environment.
+    ffi.dlopen(_NAME, ffi.RTLD_NOW | ffi.RTLD_GLOBAL | ffi.RTLD_NOLOAD)
     hook_loaded_libraries()
-    if provider("aclrtMalloc") and os.environ.get("ACL_GUARD_INTERPOSE") != "0":
+    if provider("aclrtMalloc") and os.environ.get("ACL_GUARD_INTERPOSE") != "0" and not _IS_GUEST:
         _hook_ctypes_functions()
 
 
 def hook_loaded_libraries() -> None:
     """Hook what is loaded now. That is safe only in a library's initialiser, so load one."""
-    ffi.dlclose(ffi.dlopen(os.fspath(BINARIES / "libacl_guard_attach.so")))
+    if _IS_GUEST:  # It only looks functions up.
+        lib.ag_attach()
+    else:
+        ffi.dlclose(ffi.dlopen(os.fspath(BINARIES / "libacl_guard_attach.so")))
 
 
 def _hook_ctypes_functions() -> None:

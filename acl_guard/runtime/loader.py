@@ -44,8 +44,8 @@ def simulator_path() -> str:
 
 
 def is_simulator(path: str) -> bool:
-    """Whether `path` is one of the simulator's builds."""
-    return bool(path) and Path(path).resolve().is_relative_to(SIMULATOR_FOLDER.resolve())
+    """Whether `path` is one of the simulator's builds, in this environment or another."""
+    return bool(path) and "/_acl_guard/sim/" in f"{Path(path).resolve()}/"
 
 
 def loaded() -> Runtime | None:

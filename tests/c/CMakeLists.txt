@@ -7,7 +7,7 @@ find_package(Threads REQUIRED)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Werror)
 
-foreach(program churn forks overflow resets tokens)
+foreach(program churn forks overflow paths resets tokens)
     add_executable(${program} ${program}.c)
     target_link_libraries(${program} acl_guard sim_ascendcl Threads::Threads)
 endforeach()
