@@ -41,6 +41,7 @@ class Usage:
 
     handles: int
     devices: int
+    open_devices: tuple[int, ...]
     live: Counter[str]
     reclaimed: Counter[str]
     device_bytes: int
@@ -87,6 +88,7 @@ def usage() -> Usage:
     """Count what this process holds now."""
     found = _read_json(_library().aclsimUsage())
     del found["violations"]
+    found["open_devices"] = tuple(found["open_devices"])
     found["kinds"] = tuple(found["live"])
     for name in ("live", "reclaimed", "calls"):
         found[name] = +Counter(found[name])
@@ -106,6 +108,16 @@ def violations() -> list[Violation]:
 def clear_violations() -> None:
     """Forget the violations so far."""
     _library().aclsimClearViolations()
+
+
+def logged_errors() -> list[str]:
+    """The ERROR lines that plog would have, for the first 1000 failures since they were cleared."""
+    return _read_text(_library().aclsimLoggedErrors()).splitlines()
+
+
+def clear_logged_errors() -> None:
+    """Forget the ERROR lines so far."""
+    _library().aclsimClearLoggedErrors()
 
 
 @contextlib.contextmanager
@@ -151,9 +163,13 @@ def _as_text(name: str, value: object) -> bytes:
 
 
 def _read_json(address: int) -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(_read_text(address))
+    return found
+
+
+def _read_text(address: int) -> str:
     try:
-        found: dict[str, Any] = json.loads(os.fsdecode(ctypes.string_at(address)))
-        return found
+        return os.fsdecode(ctypes.string_at(address))
     finally:
         _library().aclsimFreeText(address)
 
@@ -172,6 +188,7 @@ def _library() -> ctypes.CDLL:
         "aclsimConfigure": (text, [ctypes.c_size_t, pointer, pointer]),
         "aclsimSettings": (pointer, []),
         "aclsimUsage": (pointer, []),
+        "aclsimLoggedErrors": (pointer, []),
         "aclsimFreeText": (None, [pointer]),
         "aclsimPauseStream": (pointer, [pointer, ctypes.c_int]),
         "aclsimFailStream": (pointer, [pointer, ctypes.c_int]),

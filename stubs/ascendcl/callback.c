@@ -70,14 +70,13 @@ static void *serve_host_functions(void *held_stream) {
     return NULL;
 }
 
-static void submit_call(Stream *stream, const TaskType *type, aclrtCallback function,
-                        void *argument) {
+static void submit_call(Stream *stream, const TaskType *type, const Step *step) {
     Task *task = submit(stream, type);
-    task->function = function;
-    task->argument = argument;
+    task->function = step->function;
+    task->argument = step->argument;
 }
 
-aclError queue_host_function(Stream *stream, aclrtCallback function, void *argument) {
+static aclError queue_host_function(Stream *stream, const Step *step) {
     TRY(make_room(stream));
     if (!stream->has_worker) {
         if (!start_thread(serve_host_functions, stream))
@@ -85,35 +84,8 @@ aclError queue_host_function(Stream *stream, aclrtCallback function, void *argum
         object_hold(stream);
         stream->has_worker = true;
     }
-    submit_call(stream, &host_function, function, argument);
+    submit_call(stream, &host_function, step);
     stream->host_functions++;
-    return OK;
-}
-
-static aclError launch_host_function(aclrtStream handle, aclrtCallback function, void *argument) {
-    Stream *stream;
-    REQUIRE(function != NULL);
-    TRY(stream_in_context(handle, &stream));
-    if (stream->subscription)
-        return fail(RT_STREAM_SUBSCRIBE, "the stream is subscribed to a thread of the program's");
-    if (stream->capture)
-        return capture_host_function(stream, function, argument);
-    return queue_host_function(stream, function, argument);
-}
-
-static aclError launch_callback(aclrtCallback function, void *argument, int block_type,
-                                aclrtStream handle) {
-    Stream *stream;
-    REQUIRE(function != NULL);
-    REQUIRE(block_type == 0 || block_type == 1);
-    TRY(stream_in_context(handle, &stream));
-    if (!stream->subscription)
-        return fail(RT_STREAM_NO_CB_REG, "no thread is subscribed to stream %u", stream->id);
-    if (stream->capture)
-        return capture_host_function(stream, function, argument);
-    TRY(make_room(stream));
-    submit_call(stream, &callback, function, argument);
-    stream->callbacks++;
     return OK;
 }
 
@@ -122,24 +94,87 @@ static void on_subscription_close(Object *object) {
     announce_change();
 }
 
-static aclError subscribe(uint64_t thread, aclrtStream handle) {
-    Stream *stream;
-    TRY(stream_in_context(handle, &stream));
-    if (stream->subscription)
-        return fail(RT_STREAM_SUBSCRIBE, "stream %u already has a subscriber", stream->id);
+/* A stream's first host function subscribes it to a thread of the runtime's, for good. */
+static void open_subscription(Stream *stream, uint64_t thread, bool by_runtime) {
     Subscription *subscription = object_new(SUBSCRIPTION, sizeof *subscription, NO_DEVICE);
+    object_set_internal(&subscription->object, by_runtime);
     subscription->object.on_close = on_subscription_close;
     subscription->stream = stream;
     stream->subscription = &subscription->object;
     stream->subscriber = thread;
+}
+
+/* Find a stream whose calls the runtime's thread serves, or one whose calls it does not. The vendor
+ * checks this only for a handle, so a default stream that is given as NULL takes both kinds. */
+static aclError stream_served(aclrtStream handle, bool by_runtime, Stream **stream) {
+    TRY(stream_get(handle, stream));
+    const Object *subscription = (*stream)->subscription;
+    if (handle && subscription && subscription->internal != by_runtime)
+        return fail(RT_STREAM_SUBSCRIBE, "a stream cannot have both host functions and callbacks");
+    return OK;
+}
+
+static aclError queue_callback(Stream *stream, const Step *step) {
+    TRY(make_room(stream));
+    submit_call(stream, &callback, step);
+    stream->callbacks++;
+    return OK;
+}
+
+static aclError launch(aclrtStream handle, aclrtCallback function, void *argument,
+                       bool by_runtime) {
+    Stream *stream;
+    if (!function)
+        return fail(RT_PARAM_INVALID, "the function is NULL");
+    TRY(stream_served(handle, by_runtime, &stream));
+    TRY(check_stream_context(stream));
+    if (!stream->subscription && !by_runtime)
+        return fail(RT_STREAM_NO_CB_REG, "no thread is subscribed to stream %u", stream->id);
+    if (!stream->subscription)
+        open_subscription(stream, 0, true);
+    bool is_hosted = stream->subscription->internal || stream->capture;
+    Step step = {is_hosted ? queue_host_function : queue_callback, .function = function,
+                 .argument = argument};
+    return add_step(stream, step);
+}
+
+static aclError launch_callback(aclrtCallback function, void *argument, int block_type,
+                                aclrtStream handle) {
+    REQUIRE(block_type == 0 || block_type == 1);
+    return launch(handle, function, argument, false);
+}
+
+static bool serves_another_device(uint64_t thread, int device) {
+    Subscription *subscription;
+    EACH(subscription, SUBSCRIPTION) {
+        const Stream *stream = subscription->stream;
+        if (!subscription->object.internal && stream->subscriber == thread &&
+            stream->object.device != device)
+            return true;
+    }
+    return false;
+}
+
+static aclError subscribe(uint64_t thread, aclrtStream handle) {
+    Context *context;
+    Stream *stream;
+    TRY(stream_served(handle, false, &stream));
+    TRY(current_context(&context));
+    if (stream->subscription)
+        return fail(RT_STREAM_SUBSCRIBE, "stream %u already has a subscriber", stream->id);
+    if (serves_another_device(thread, stream->object.device))
+        return fail(RT_THREAD_SUBSCRIBE, "that thread serves a stream of another device");
+    open_subscription(stream, thread, false);
     return OK;
 }
 
 static aclError unsubscribe(uint64_t thread, aclrtStream handle) {
     Stream *stream;
-    TRY(stream_in_context(handle, &stream));
-    if (!stream->subscription || stream->subscriber != thread)
-        return fail(RT_STREAM_SUBSCRIBE, "that thread is not subscribed to stream %u", stream->id);
+    TRY(stream_served(handle, false, &stream));
+    if (!stream->subscription)
+        return fail(RT_STREAM_SUBSCRIBE, "stream %u has no subscriber", stream->id);
+    if (stream->subscription->internal || stream->subscriber != thread)
+        return fail(RT_THREAD_SUBSCRIBE, "that thread is not subscribed to stream %u", stream->id);
     object_close(stream->subscription);
     return OK;
 }
@@ -178,7 +213,7 @@ static aclError process_report(int32_t timeout) {
 }
 
 API aclError aclrtLaunchHostFunc(aclrtStream stream, aclrtCallback fn, void *args) {
-    return CALL(launch_host_function(stream, fn, args));
+    return CALL(launch(stream, fn, args, true));
 }
 
 API aclError aclrtLaunchCallback(aclrtCallback fn, void *userData, int blockType,

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { LAST_COPY_KIND = 7 };
+enum { LAST_COPY_KIND = 7, OLD_ALIGNMENT = 64 };
 
 static const char *verb(const Transfer *transfer) {
     return transfer->source ? "copy" : "memset";
@@ -28,7 +28,7 @@ static Block *block_in_list(Kind kind, const char *address) {
 
 /* Find the block under one end of a transfer, or NULL for pageable memory. A transfer that runs
  * past the block succeeds, as on hardware, but is cut short so that it harms nothing. */
-static aclError locate(Transfer *transfer, const char *address, Block **found) {
+aclError locate(Transfer *transfer, const char *address, Block **found) {
     Block *block = NULL;
     bool is_ours = heap_find(address, &block);
     if (!is_ours && (block = block_in_list(VIRTUAL_RANGE, address))) {
@@ -93,7 +93,7 @@ static uint64_t lawful_writes(const Transfer *transfer) {
     return sim.host_calls + (block ? block->writes : sim.pageable_writes);
 }
 
-static bool is_on_host(const Block *block) {
+bool is_on_host(const Block *block) {
     return !block || block->object.kind == HOST_MEMORY || block->object.kind == REGISTERED_MEMORY;
 }
 
@@ -158,6 +158,11 @@ static void release_transfer(Task *task) {
 
 static const TaskType transferring = {run_transfer, release_transfer};
 
+bool transfer_writes(const Task *task, const char *start, size_t size) {
+    return task->type == &transferring &&
+           overlaps(task->transfer.target, task->transfer.count, start, size);
+}
+
 /* Part of `block` is going away: report the queued transfers that use it, and make them void. */
 void cancel_transfers(const Block *block, const char *start, size_t size) {
     Stream *stream;
@@ -190,14 +195,24 @@ static bool is_pageable(const Transfer *transfer) {
     return !transfer->target_block || (transfer->source && !transfer->source_block);
 }
 
-/* Current CANN finishes a copy of pageable memory before it returns, so this can block. Older
- * versions promise no such thing. */
-aclError queue_transfer(Stream *stream, Transfer transfer) {
+static aclError check_queueable(const Transfer *transfer) {
+    if (!transfer->source ||
+        is_on_host(transfer->source_block) != is_on_host(transfer->target_block))
+        return OK;
+    if (is_on_host(transfer->source_block))
+        return fail(RT_FEATURE_NOT_SUPPORT, "a copy from host to host cannot be asynchronous");
+    if (((uintptr_t)transfer->source | (uintptr_t)transfer->target) % OLD_ALIGNMENT &&
+        !cann_has(QUEUES_UNALIGNED_COPIES))
+        return fail(RT_ADDR_UNALIGNED, "a queued copy within a device needs 64-byte alignment");
+    return OK;
+}
+
+/* Blocks if the copy is of pageable memory and is to finish before the call returns. */
+static aclError queue_transfer(Stream *stream, const Step *step) {
+    Transfer transfer = step->transfer;
     TRY(make_room(stream));
     TRY(locate_ends(&transfer));
-    if (transfer.source && is_on_host(transfer.source_block) && is_on_host(transfer.target_block))
-        return fail(RT_FEATURE_NOT_SUPPORT, "a copy from host to host cannot be asynchronous");
-    bool blocks = is_pageable(&transfer) && !old_cann();
+    bool blocks = is_pageable(&transfer) && transfer.finishes_if_pageable;
     if (!blocks)
         watch_source(&transfer);
     pin(transfer.target_block);
@@ -223,7 +238,7 @@ static aclError transfer_now(Transfer transfer, size_t limit) {
     Context *context;
     TRY(check_arguments(&transfer, limit));
     TRY(current_context(&context));
-    if (capture_forbids_blocking())
+    if (capture_forbids_blocking(context))
         return fail(RT_CAPTURE_MODE_NOT_SUPPORT, "a synchronous %s during a capture is refused",
                     verb(&transfer));
     TRY(locate_ends(&transfer));
@@ -232,43 +247,61 @@ static aclError transfer_now(Transfer transfer, size_t limit) {
 }
 
 static aclError transfer_later(Transfer transfer, size_t limit, aclrtStream handle) {
+    Context *context;
     Stream *stream;
     TRY(check_arguments(&transfer, limit));
-    TRY(stream_in_context(handle, &stream));
+    TRY(stream_get(handle, &stream));
+    TRY(current_context(&context));
     transfer.mark = observer_mark();
-    if (!stream->capture)
-        return queue_transfer(stream, transfer);
+    transfer.finishes_if_pageable |= cann_has(FINISHES_PAGEABLE_COPIES);
     TRY(locate_ends(&transfer));
-    if (is_pageable(&transfer) && capture_forbids_blocking())
-        return fail(RT_CAPTURE_MODE_BLOCK_ASYNC, "a copy of pageable memory cannot be captured");
-    return capture_transfer(stream, transfer);
+    TRY(check_queueable(&transfer));
+    if (is_pageable(&transfer) && stream->capture)
+        return fail(RT_PARAM_INVALID, "a copy of pageable memory cannot be captured");
+    if (is_pageable(&transfer) && capture_forbids_blocking(context))
+        return fail(RT_CAPTURE_MODE_BLOCK_ASYNC,
+                    "a copy of pageable memory blocks during a capture");
+    TRY(check_stream_context(stream));
+    return add_step(stream, (Step){queue_transfer, .transfer = transfer});
+}
+
+static aclError check_empty(void) {
+    return cann_has(ACCEPTS_EMPTY_COPIES) ? OK : fail(RT_PARAM_INVALID, "count must be above 0");
 }
 
 /* `stream` points to the stream's handle, or is NULL for a synchronous call. */
 static aclError copy(void *target, size_t limit, const void *source, size_t count, int kind,
-                     aclrtStream *stream) {
+                     aclrtStream *stream, bool finishes_if_pageable) {
     if (!count)
-        return old_cann() ? fail(RT_PARAM_INVALID, "count must be above 0") : OK;
+        return check_empty();
     REQUIRE(source != NULL);
     REQUIRE(kind >= 0 && kind <= LAST_COPY_KIND);
-    Transfer transfer = {.target = target, .source = source, .count = count};
+    Transfer transfer = {.target = target,
+                         .source = source,
+                         .count = count,
+                         .finishes_if_pageable = finishes_if_pageable};
     return stream ? transfer_later(transfer, limit, *stream) : transfer_now(transfer, limit);
 }
 
 static aclError fill(void *target, size_t limit, int value, size_t count, aclrtStream *stream) {
     if (!count)
-        return old_cann() ? fail(RT_PARAM_INVALID, "count must be above 0") : OK;
+        return check_empty();
     Transfer transfer = {.target = target, .value = value, .count = count};
     return stream ? transfer_later(transfer, limit, *stream) : transfer_now(transfer, limit);
 }
 
 API aclError aclrtMemcpy(void *dst, size_t destMax, const void *src, size_t count, int kind) {
-    return CALL(copy(dst, destMax, src, count, kind, NULL));
+    return CALL(copy(dst, destMax, src, count, kind, NULL, false));
 }
 
 API aclError aclrtMemcpyAsync(void *dst, size_t destMax, const void *src, size_t count, int kind,
                               aclrtStream stream) {
-    return CALL(copy(dst, destMax, src, count, kind, &stream));
+    return CALL(copy(dst, destMax, src, count, kind, &stream, false));
+}
+
+API aclError aclrtMemcpyAsyncWithCondition(void *dst, size_t destMax, const void *src, size_t count,
+                                           int kind, aclrtStream stream) {
+    return CALL(copy(dst, destMax, src, count, kind, &stream, true));
 }
 
 API aclError aclrtMemset(void *devPtr, size_t maxCount, int32_t value, size_t count) {

@@ -52,7 +52,7 @@ static aclError load_binary_data(const void *data, size_t length, aclrtBinHandle
 }
 
 API void *aclCreateDataBuffer(void *data, size_t size) {
-    DataBuffer *buffer;
+    DataBuffer *buffer = NULL;
     CALL(create_buffer(&buffer, data, size));
     return buffer;
 }

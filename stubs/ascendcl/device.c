@@ -1,7 +1,5 @@
-/* Initialisation, devices, contexts, and what their ends release implicitly. */
+/* Devices, contexts, and what their ends release implicitly. */
 #include "work.h"
-
-#include <unistd.h>
 
 static _Thread_local struct {
     Context *context;
@@ -21,7 +19,7 @@ void bind_thread(Context *context, bool by_set_device) {
 
 /* A default context keeps its address, so a thread that has not yet noticed a reset is bound again
  * when the device is next set. One that has noticed stays unbound. */
-aclError current_context(Context **context) {
+aclError bound_context(Context **context) {
     Context *found = object_find(CONTEXT, (uintptr_t)current.context);
     if (!found || found->serial != current.serial) {
         forget_context();
@@ -32,6 +30,15 @@ aclError current_context(Context **context) {
     return OK;
 }
 
+static aclError set_device(int32_t device);
+
+/* Under `defaultDevice`, a thread with no context sets that device, unseen by the program. */
+aclError current_context(Context **context) {
+    if (!current.context && sim.has_default_device)
+        set_device(sim.default_device);
+    return bound_context(context);
+}
+
 aclError current_device(int *device) {
     Context *context;
     TRY(current_context(&context));
@@ -39,7 +46,7 @@ aclError current_device(int *device) {
     return OK;
 }
 
-static aclError check_settings(void) {
+aclError check_settings(void) {
     return settings_error() ? fail(INVALID_PARAM, "%s", settings_error()) : OK;
 }
 
@@ -79,6 +86,7 @@ static void close_device(int device) {
             object = next;
         }
     }
+    return_late_ids(device);
     card_give(device, STREAMS, 1);
     sim.open_devices--;
 }
@@ -147,7 +155,7 @@ static aclError reset_device(int32_t device, bool force) {
     Device *state = &sim.devices[device];
     if (!state->set_count)
         return fail(RT_CONTEXT_RELEASE_ERROR, "device %d has not been set", device);
-    state->set_count = force ? 0 : state->set_count - 1;
+    state->set_count = force || !cann_has(COUNTS_RESETS) ? 0 : state->set_count - 1;
     if (!state->set_count && !force)
         await_streams(&state->primary);
     if (state->set_count) /* Perhaps by another thread, during the wait. */
@@ -177,6 +185,8 @@ static aclError destroy_context(aclrtContext handle) {
         return fail(RT_CONTEXT_NULL, "%p is not a live context from aclrtCreateContext", handle);
     await_streams(context);
     object_close(context);
+    if (current.context == context)
+        forget_context();
     return OK;
 }
 
@@ -190,61 +200,37 @@ static aclError set_current_context(aclrtContext handle) {
 }
 
 static aclError get_current_context(aclrtContext *handle) {
-    Context *context;
+    Context *context = NULL;
     REQUIRE(handle != NULL);
-    TRY(current_context(&context));
+    aclError error = bound_context(&context);
+    if (error && cann_has(REFUSES_NO_CONTEXT))
+        return error;
     *handle = context;
     return OK;
 }
 
 static aclError get_device(int32_t *device) {
+    Context *context = NULL;
     REQUIRE(device != NULL);
-    return current_device(device);
-}
-
-static aclError initialize(const char *config_path) {
-    TRY(check_settings());
-    if (sim.init_count) {
-        sim.init_count++;
-        return REPEAT_INITIALIZE;
-    }
-    if (config_path && *config_path && access(config_path, R_OK))
-        return fail(INVALID_FILE, "the configuration file %s cannot be read", config_path);
-    sim.init_count = 1;
-    sim.finalized = false;
+    if (bound_context(&context) && !sim.has_default_device)
+        return RT_CONTEXT_NULL;
+    *device = context ? context->object.device : sim.default_device;
     return OK;
 }
 
-/* Releases nothing. */
-static aclError finalize(void) {
-    if (sim.finalized)
-        return fail(REPEAT_FINALIZE, "ACL has already been finalized");
-    sim.finalized = true;
-    sim.init_count = 0;
+static aclError get_default_stream(aclrtStream *stream) {
+    Context *context;
+    REQUIRE(stream != NULL);
+    TRY(current_context(&context));
+    *stream = context->default_stream;
     return OK;
 }
 
-static aclError finalize_reference(uint64_t *references) {
-    aclError error = OK;
-    if (!sim.init_count)
-        error = fail(REPEAT_FINALIZE, "ACL is not initialized");
-    else if (--sim.init_count == 0)
-        error = finalize();
-    if (references)
-        *references = sim.init_count;
-    return error;
-}
-
-API aclError aclInit(const char *configPath) {
-    return CALL(initialize(configPath));
-}
-
-API aclError aclFinalize(void) {
-    return CALL(finalize());
-}
-
-API aclError aclFinalizeReference(uint64_t *refCount) {
-    return CALL(finalize_reference(refCount));
+static aclError get_primary_state(int32_t device, const uint32_t *flags, int32_t *active) {
+    REQUIRE(active != NULL && flags == NULL);
+    TRY(check_device(device));
+    *active = sim.devices[device].set_count > 0;
+    return OK;
 }
 
 API aclError aclrtGetDeviceCount(uint32_t *count) {
@@ -281,4 +267,12 @@ API aclError aclrtSetCurrentContext(aclrtContext context) {
 
 API aclError aclrtGetCurrentContext(aclrtContext *context) {
     return CALL(get_current_context(context));
+}
+
+API aclError aclrtCtxGetCurrentDefaultStream(aclrtStream *stream) {
+    return CALL(get_default_stream(stream));
+}
+
+API aclError aclrtGetPrimaryCtxState(int32_t deviceId, uint32_t *flags, int32_t *active) {
+    return CALL(get_primary_state(deviceId, flags, active));
 }

@@ -39,7 +39,7 @@ static const Wording wordings[] = {
 };
 
 static _Thread_local struct {
-    char detail[512], text[1024];
+    char detail[512], text[2048];
     bool unread;
     aclError last;
 } error;
@@ -96,21 +96,49 @@ static FILE *open_plog(const char *stamp) {
 
 static void write_plog(const char *function, aclError code, const Wording *wording,
                        const char *stamp) {
+    char head[200], lines[2048];
+    snprintf(head, sizeof head, "[ERROR] RUNTIME(%d,%.64s):%s [simulator.c:1]%ld", getpid(),
+             program_invocation_short_name, stamp, syscall(SYS_gettid));
+    snprintf(lines, sizeof lines,
+             "%s %s:%s.\n"
+             "%s %s:ErrCode=%d, desc=[%s], InnerCode=0x%x\n"
+             "%s FuncErrorReason:%s execution failed, reason=%s\n",
+             head, function, error.detail, head, function, code, wording->description,
+             wording->inner_code, head, function, wording->description);
+    if (sim.logged_count < MAX_LOGGED)
+        sim.logged[sim.logged_count++] = must(strdup(lines));
     if (variable_is("ASCEND_GLOBAL_LOG_LEVEL", "4"))
         return;
     bool to_stdout = variable_is("ASCEND_LOG_PRINT_TO_STDOUT", "1");
     FILE *log = to_stdout ? fdopen(dup(STDOUT_FILENO), "w") : open_plog(stamp);
-    if (!log)
-        return;
-    char head[200];
-    snprintf(head, sizeof head, "[ERROR] RUNTIME(%d,%.64s):%s [simulator.c:1]%ld", getpid(),
-             program_invocation_short_name, stamp, syscall(SYS_gettid));
-    fprintf(log, "%s %s:%s.\n", head, function, error.detail);
-    fprintf(log, "%s %s:ErrCode=%d, desc=[%s], InnerCode=0x%x\n", head, function, code,
-            wording->description, wording->inner_code);
-    fprintf(log, "%s FuncErrorReason:%s execution failed, reason=%s\n", head, function,
-            wording->description);
-    fclose(log);
+    if (log) {
+        fputs(lines, log);
+        fclose(log);
+    }
+}
+
+/* Whether the code is the runtime's own, and not from the argument checks in the layer above it. */
+static bool is_from_runtime(aclError code) {
+    return code / 1000 % 100 == 7;
+}
+
+/* Log the failure, and put its text after the first `kept` characters of the earlier text. */
+static void report(const char *function, aclError code, size_t kept) {
+    const Wording *wording = wordings;
+    while (wording->code && wording->code != code)
+        wording++;
+    const char *inner_name = strncmp(function, "aclrt", 5) == 0 ? function + 3 : function;
+    char stamp[48];
+    format_time(stamp);
+    snprintf(error.text + kept, sizeof error.text - kept,
+             "[PID: %d] %s %s: %s.\nTraceBack (most recent call last):\n"
+             "        %s execution failed, reason=%s[FUNC:%s][FILE:simulator.c][LINE:1]\n",
+             getpid(), stamp, wording->heading, error.detail, inner_name, wording->description,
+             function);
+    error.unread = true;
+    if (is_from_runtime(code))
+        error.last = code;
+    write_plog(inner_name, code, wording, stamp);
 }
 
 /* Make the failure of `function` visible to aclGetRecentErrMsg, aclrtGetLastError and the plog. */
@@ -118,41 +146,61 @@ void publish_error(const char *function, aclError code) {
     bool is_answer = code == REPEAT_INITIALIZE || code == RT_REPORT_TIMEOUT ||
                      (code == RT_CONTEXT_NULL && (strcmp(function, "aclrtGetDevice") == 0 ||
                                                   strcmp(function, "aclrtGetCurrentContext") == 0));
-    if (is_answer)
-        return;
-    const Wording *wording = wordings;
-    while (wording->code && wording->code != code)
-        wording++;
-    const char *inner_name = strncmp(function, "aclrt", 5) == 0 ? function + 3 : function;
-    char stamp[48];
-    format_time(stamp);
-    snprintf(error.text, sizeof error.text,
-             "[PID: %d] %s %s: %s.\nTraceBack (most recent call last):\n"
-             "        %s execution failed, reason=%s[FUNC:%s][FILE:simulator.c][LINE:1]\n",
-             getpid(), stamp, wording->heading, error.detail, inner_name, wording->description,
-             function);
+    if (!is_answer)
+        report(function, code, 0);
+}
+
+/* A real library would lack the symbol, so there is no log line and no last error. */
+void publish_absence(const char *function) {
+    snprintf(error.text, sizeof error.text, "CANN %s has no %s.\n", settings.cann->name, function);
     error.unread = true;
-    error.last = code;
-    write_plog(inner_name, code, wording, stamp);
+}
+
+/* The vendor asks the device for its messages, which needs a context as any other call does. */
+static aclError ask_device_for_text(void) {
+    Context *context;
+    if (current_context(&context))
+        report("rtGetDevMsg", RT_CONTEXT_NULL, error.unread ? strlen(error.text) : 0);
+    return OK;
 }
 
 API const char *aclGetRecentErrMsg(void) {
-    CALL(OK);
+    CALL(ask_device_for_text());
     bool unread = error.unread;
     error.unread = false;
     return unread ? error.text : NULL;
 }
 
 API aclError aclrtPeekAtLastError(int level) {
-    CALL(OK);
+    TRY(CALL(OK));
     return level == 0 ? error.last : INVALID_PARAM;
 }
 
 API aclError aclrtGetLastError(int level) {
-    CALL(OK);
+    TRY(CALL(OK));
     if (level != 0)
         return INVALID_PARAM;
     aclError last = error.last;
     error.last = OK;
     return last;
+}
+
+/* The plog lines of the first failures since they were cleared, for aclsimFreeText to free. */
+API char *aclsimLoggedErrors(void) {
+    char *text;
+    size_t length;
+    FILE *out = must(open_memstream(&text, &length));
+    lock();
+    for (size_t index = 0; index < sim.logged_count; index++)
+        fputs(sim.logged[index], out);
+    unlock();
+    fclose(out);
+    return text;
+}
+
+API void aclsimClearLoggedErrors(void) {
+    lock();
+    while (sim.logged_count)
+        free(sim.logged[--sim.logged_count]);
+    unlock();
 }

@@ -12,7 +12,7 @@ static EventModel model_for(uint32_t flags, bool is_ex) {
     if (flags & (EVENT_DEVICE_USE_ONLY | EVENT_EXTERNAL))
         return ID_FOR_LIFE;
     if (flags == EVENT_PLAIN)
-        return old_cann() ? ID_UNTIL_RESET : ID_PER_RECORD;
+        return cann_has(RECORDS_TAKE_IDS) ? ID_PER_RECORD : ID_UNTIL_RESET;
     if (!(flags & (EVENT_SYNC | EVENT_OLD_SYNC | EVENT_IPC)))
         return UNWAITABLE;
     return is_ex ? ID_PER_RECORD : ID_FOR_LIFE;
@@ -21,12 +21,12 @@ static EventModel model_for(uint32_t flags, bool is_ex) {
 static aclError create_event(aclrtEvent *handle, uint32_t flags, bool is_ex) {
     int device;
     REQUIRE(handle != NULL);
-    if (is_ex && old_cann())
-        return fail(RT_FEATURE_NOT_SUPPORT, "this version of CANN has no Ex events");
     bool is_sole =
         is_ex ? flags == EVENT_IPC : flags == EVENT_DEVICE_USE_ONLY || flags == EVENT_EXTERNAL;
     if (!flags || (!is_sole && (flags & ~(uint32_t)COMBINABLE_FLAGS)))
         return fail(RT_PARAM_INVALID, "0x%x is not a valid event flag", flags);
+    if (flags == EVENT_IPC)
+        TRY(require_feature(HAS_IPC_EVENTS));
     TRY(current_device(&device));
     Event *event = event_open(EVENT, device, model_for(flags, is_ex));
     event->flags = flags;
@@ -46,29 +46,60 @@ static aclError queueable_event(aclrtEvent handle, Event **event) {
     return OK;
 }
 
+/* Find the stream that is to take one of the event's tasks. A bound stream runs its tasks many
+ * times, so it cannot serve an event that takes an ID at each record. */
+static aclError stream_for(const Event *event, aclrtStream handle, Stream **stream) {
+    Context *context;
+    TRY(stream_get(handle, stream));
+    if (event->flags == EVENT_IPC && (*stream)->capture)
+        return unsupported(event);
+    TRY(current_context(&context));
+    if ((*stream)->bound_to && (event->is_ex || event->flags == EVENT_PLAIN))
+        return unsupported(event);
+    return check_stream_context(*stream);
+}
+
+/* An EXTERNAL event links a graph to the world outside, so a capture stores its tasks as they are.
+ */
+static bool is_captured_on(const Stream *stream, const Event *event) {
+    return stream->capture && event->flags != EVENT_EXTERNAL;
+}
+
 static aclError record_event(aclrtEvent handle, aclrtStream stream_handle) {
     Event *event;
     Stream *stream;
     TRY(queueable_event(handle, &event));
-    TRY(stream_in_context(stream_handle, &stream));
-    if (!stream->capture)
-        return queue_record(event, stream);
-    bool may_capture = event->is_ex || event->flags == EVENT_EXTERNAL;
-    return may_capture ? capture_record(event, stream) : unsupported(event);
+    TRY(stream_for(event, stream_handle, &stream));
+    if (!is_captured_on(stream, event))
+        return add_step(stream, (Step){queue_record, .subject = &event->object});
+    if (!event->is_ex)
+        return unsupported(event);
+    if (event->model != UNWAITABLE)
+        capture_record(event, stream);
+    return OK;
 }
 
-static aclError wait_event(aclrtStream stream_handle, aclrtEvent handle, uint32_t seconds) {
+static aclError wait_event(aclrtStream stream_handle, aclrtEvent handle, int32_t seconds) {
     Event *event;
     Stream *stream;
+    if (seconds < 0)
+        return fail(RT_PARAM_INVALID, "timeout=%d is below 0", seconds);
     TRY(queueable_event(handle, &event));
     if (event->model == UNWAITABLE)
         return unsupported(event);
-    TRY(stream_in_context(stream_handle, &stream));
-    if (stream->capture || is_being_captured(event))
+    TRY(stream_for(event, stream_handle, &stream));
+    if (is_being_captured(event))
         return capture_wait(event, stream);
-    if (!event->latest && !event->is_ex && event->model != ID_FOR_LIFE)
+    if (is_captured_on(stream, event) && !event->is_ex)
+        return unsupported(event);
+    if (is_captured_on(stream, event) && event->latest)
+        return fail(RT_CAPTURE_DEPENDENCY,
+                    "captured work cannot wait for work outside its capture");
+    if (!event->latest && event->is_ex)
+        return OK;
+    if (!event->latest && !(event->flags & (EVENT_SYNC | EVENT_EXTERNAL)))
         return fail(RT_PARAM_INVALID, "the event has not been recorded");
-    return queue_wait(event, stream, seconds, false);
+    return add_step(stream, (Step){queue_wait, &event->object, .seconds = (uint32_t)seconds});
 }
 
 static aclError reset_event(aclrtEvent handle, aclrtStream stream_handle) {
@@ -76,13 +107,28 @@ static aclError reset_event(aclrtEvent handle, aclrtStream stream_handle) {
     Event *event;
     Stream *stream;
     TRY(queueable_event(handle, &event));
-    if (event->model == UNWAITABLE)
+    if (event->model == UNWAITABLE || event->flags == EVENT_IPC)
         return unsupported(event);
     TRY(current_context(&context));
     if (event->is_ex)
         return unsupported(event);
-    TRY(stream_in_context(stream_handle, &stream));
-    return stream->capture ? OK : queue_reset(event, stream);
+    TRY(stream_for(event, stream_handle, &stream));
+    if (is_captured_on(stream, event))
+        return unsupported(event);
+    return add_step(stream, (Step){queue_reset, .subject = &event->object});
+}
+
+static aclError destroy_event(aclrtEvent handle) {
+    Event *event;
+    TRY(object_get(EVENT, handle, &event));
+    const Task *wait = TAILQ_FIRST(&event->waits);
+    if (wait && !cann_has(DEFERS_EVENT_DESTROY) && !stream_fault(wait->stream))
+        violation("freed-while-queued", 0,
+                  "event %p was destroyed while a wait for it was queued on stream %p, which CANN "
+                  "%s does not allow",
+                  handle, (void *)wait->stream, settings.cann->name);
+    object_close(event);
+    return OK;
 }
 
 static aclError observable_event(aclrtEvent handle, Event **event) {
@@ -199,7 +245,7 @@ API aclError aclrtIpcOpenEventHandle(aclrtIpcEventHandle handle, aclrtEvent *eve
 }
 
 API aclError aclrtDestroyEvent(aclrtEvent event) {
-    return CALL(object_destroy(EVENT, event));
+    return CALL(destroy_event(event));
 }
 
 API aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
@@ -216,7 +262,7 @@ API aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
 
 API aclError aclrtStreamWaitEventWithTimeout(aclrtStream stream, aclrtEvent event,
                                              int32_t timeout) {
-    return CALL(wait_event(stream, event, (uint32_t)timeout));
+    return CALL(wait_event(stream, event, timeout));
 }
 
 API aclError aclrtSetOpWaitTimeout(uint32_t timeout) {

@@ -13,9 +13,39 @@ static Record *record_hold(Record *record, bool uses_id) {
     return record;
 }
 
+/* The vendor takes an Ex record's ID back on a thread of its own, some time after its last use. */
+static void give_record_id(const Record *record) {
+    Device *device = &sim.devices[record->device];
+    if (!record->is_ex || !settings.late_ids || !device->contexts) {
+        id_give(record->device, EVENT_IDS, record->id);
+        return;
+    }
+    if (device->late.count == device->late.capacity) {
+        device->late.capacity = device->late.capacity * 2 + 16;
+        device->late.ids =
+            must(realloc(device->late.ids, device->late.capacity * sizeof record->id));
+    }
+    device->late.ids[device->late.count++] = record->id;
+}
+
+void return_late_ids(int device) {
+    Device *state = &sim.devices[device];
+    while (state->late.count)
+        id_give(device, EVENT_IDS, state->late.ids[--state->late.count]);
+    state->late.refusals = 0;
+}
+
+/* Late IDs come back once `late_ids` calls have failed for want of them. */
+static bool recycle(int device) {
+    if (!sim.devices[device].late.count || sim.devices[device].late.refusals++ < settings.late_ids)
+        return false;
+    return_late_ids(device);
+    return true;
+}
+
 static void record_drop(Record *record, bool used_id) {
     if (used_id && --record->id_users == 0)
-        id_give(record->device, EVENT_IDS, record->id);
+        give_record_id(record);
     if (--record->references == 0)
         free(record);
 }
@@ -62,7 +92,7 @@ static bool reap(int device) {
 /* Hardware would long since have run the tasks that are queued here, so run them before failing. */
 static aclError take_id(int device, Resource resource, uint32_t *id) {
     while (!id_take(device, resource, id))
-        if (!reap(device))
+        if (!reap(device) && !(resource == EVENT_IDS && recycle(device)))
             return exhausted(device, resource);
     return OK;
 }
@@ -104,8 +134,9 @@ static aclError make_room_for(Event *event, Stream *stream) {
     return event->object.open ? OK : stale(event->object.kind, event);
 }
 
-aclError queue_record(Event *event, Stream *stream) {
+aclError queue_record(Stream *stream, const Step *step) {
     static const TaskType recording = {run_at_once, release_record};
+    Event *event = (Event *)step->subject;
     uint32_t id = 0;
     TRY(make_room_for(event, stream));
     if (event->model == ID_PER_RECORD)
@@ -113,7 +144,8 @@ aclError queue_record(Event *event, Stream *stream) {
     if (event->model == ID_UNTIL_RESET && !event->has_id)
         TRY(event_take_id(event));
     Record *record = must(malloc(sizeof *record));
-    *record = (Record){.id = id, .device = event->object.device, .stream = stream};
+    *record =
+        (Record){.id = id, .device = event->object.device, .is_ex = event->is_ex, .stream = stream};
     Task *task = submit_for(event, stream, &recording);
     record->position = stream->submitted;
     task->uses_id = event->model == ID_PER_RECORD;
@@ -121,7 +153,6 @@ aclError queue_record(Event *event, Stream *stream) {
     TAILQ_INSERT_TAIL(&event->records, task, of_event);
     set_latest(event, record);
     event->was_reset = false;
-    event->capture = 0;
     return OK;
 }
 
@@ -137,25 +168,12 @@ static bool advance_records(const Task *wait) {
     return false;
 }
 
-static bool has_expired(Task *wait) {
-    if (wait->timeout_seconds && !wait->expires)
-        wait->expires = now() + wait->timeout_seconds;
-    return wait->expires && now() >= wait->expires;
-}
-
 static Outcome attempt_wait(Task *wait) {
     if (wait->record ? !wait->record->stream : wait->event->signalled) {
         wait->event->signalled &= !wait->resets;
         return RAN;
     }
-    if (advance_records(wait))
-        return PROGRESS;
-    if (!has_expired(wait))
-        return BLOCKED;
-    wait->stream->unreported = RT_WAIT_TIMEOUT;
-    if (wait->stream->stops_on_failure)
-        wait->stream->fault = wait->stream->context->fault = RT_WAIT_TIMEOUT;
-    return RAN;
+    return advance_records(wait) ? PROGRESS : give_up_when_due(wait, &wait->patience);
 }
 
 static void release_wait(Task *wait) {
@@ -164,14 +182,16 @@ static void release_wait(Task *wait) {
     release_event(wait);
 }
 
-aclError queue_wait(Event *event, Stream *stream, uint32_t timeout_seconds, bool then_reset) {
+aclError queue_wait(Stream *stream, const Step *step) {
     static const TaskType waiting = {attempt_wait, release_wait};
+    Event *event = (Event *)step->subject;
+    bool then_reset = event->object.kind == NOTIFY;
     TRY(make_room_for(event, stream));
     bool is_for_record = event->model == ID_PER_RECORD && !event->was_reset;
     if (is_for_record && (!event->latest || !event->latest->stream))
         return OK;
     Task *task = submit_for(event, stream, &waiting);
-    task->timeout_seconds = timeout_seconds ? timeout_seconds : sim.op_wait_seconds;
+    task->patience.seconds = step->seconds ? step->seconds : sim.op_wait_seconds;
     task->resets = then_reset;
     task->uses_id = is_for_record;
     task->record = is_for_record ? record_hold(event->latest, true) : NULL;
@@ -190,8 +210,9 @@ static Outcome run_reset(Task *task) {
     return RAN;
 }
 
-aclError queue_reset(Event *event, Stream *stream) {
+aclError queue_reset(Stream *stream, const Step *step) {
     static const TaskType resetting = {run_reset, release_event};
+    Event *event = (Event *)step->subject;
     TRY(make_room_for(event, stream));
     submit_for(event, stream, &resetting);
     event->was_reset = true;

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { RUN_MODE_HOST = 1, API_MINOR_CANN_5 = 1, API_MINOR_CANN_9 = 17 };
+enum { RUN_MODE_HOST = 1 };
 
 static aclError count_available(Resource resource, uint32_t *count) {
     int device;
@@ -28,14 +28,14 @@ static aclError get_run_mode(int *mode) {
 static aclError get_version(int32_t *major, int32_t *minor, int32_t *patch) {
     REQUIRE(major != NULL && minor != NULL && patch != NULL);
     *major = 1;
-    *minor = old_cann() ? API_MINOR_CANN_5 : API_MINOR_CANN_9;
+    *minor = settings.cann->api_minor;
     *patch = 0;
     return OK;
 }
 
 static aclError get_version_text(char *text) {
     REQUIRE(text != NULL);
-    strcpy(text, old_cann() ? "5.0.4" : "9.1.0");
+    strcpy(text, settings.cann->release);
     return OK;
 }
 

@@ -17,6 +17,18 @@ Outcome run_at_once(Task *task) {
     return RAN;
 }
 
+/* The outcome of a wait that nothing can satisfy now. */
+Outcome give_up_when_due(Task *wait, Patience *patience) {
+    if (patience->seconds && !patience->expires)
+        patience->expires = now() + patience->seconds;
+    if (!patience->expires || now() < patience->expires)
+        return BLOCKED;
+    wait->stream->unreported = RT_WAIT_TIMEOUT;
+    if (wait->stream->stops_on_failure)
+        wait->stream->fault = wait->stream->context->fault = RT_WAIT_TIMEOUT;
+    return RAN;
+}
+
 /* Take the first task off the queue, whether or not it has run. */
 void finish_first(Stream *stream) {
     Task *task = TAILQ_FIRST(&stream->tasks);

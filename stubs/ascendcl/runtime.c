@@ -21,7 +21,7 @@ static bool inherited; /* This process was forked from one that had used the run
 
 static _Thread_local struct {
     const char *function;
-    Object *held[8];
+    Object *held[12];
     size_t held_count;
 } call;
 
@@ -106,6 +106,18 @@ aclError leave(aclError result) {
     call.function = NULL;
     unlock();
     return result;
+}
+
+bool is_absent(void) {
+    return !cann_has_function(call.function);
+}
+
+/* End a call to a function that the chosen generation lacks. */
+aclError refuse_absent(void) {
+    publish_absence(call.function);
+    call.function = NULL;
+    unlock();
+    return RT_FEATURE_NOT_SUPPORT;
 }
 
 const char *current_function(void) {

@@ -12,7 +12,8 @@
 
 enum {
     MAX_PAIRS = 64,
-    ATLAS_A2 = HAS_HBM | HAS_CAPTURE | HAS_HOST_REGISTER | HAS_WAIT_TIMEOUT,
+    ATLAS_A2 = HAS_HBM | HAS_CAPTURE | HAS_HOST_REGISTER | HAS_WAIT_TIMEOUT | HAS_VALUE_WAITS |
+               HAS_IPC_EVENTS,
 };
 
 /* The first is the default. Memory sizes are typical ones, as is the 310's count of notifies. */
@@ -20,7 +21,8 @@ static const Chip chips[] = {
     {"910B", "Ascend910B1", "Ascend910B[0-9]*", 1984, 65536, 8192, 2013, 64, 1, 32,
      ATLAS_A2 | HAS_POOLS},
     {"A3", "Ascend910_9391", "Ascend910_93*", 1984, 65536, 8192, 2013, 64, 1, 32, ATLAS_A2},
-    {"950", "Ascend950PR_9599", "Ascend950*", 1984, 65536, 65535, 2014, 128, 1, 0, ATLAS_A2},
+    {"950", "Ascend950PR_9599", "Ascend950*", 1984, 65536, 65535, 2014, 128, 1, 0,
+     ATLAS_A2 | HAS_COUNTING_NOTIFIES},
     {"910", "Ascend910A", "Ascend910*", 2048, 65535, 1024, 2042, 32, 1, 32,
      HAS_HBM | HAS_WAIT_TIMEOUT},
     {"310P", "Ascend310P3", "Ascend310P*", 1024, 1023, 1024, 2042, 24, 2, 32, HAS_CAPTURE},
@@ -29,7 +31,7 @@ static const Chip chips[] = {
 };
 
 /* The library that imitates CANN 5 has a definition of its own. */
-__attribute__((weak)) int default_cann = 9;
+__attribute__((weak)) const char *default_cann = "9";
 
 Settings settings;
 
@@ -142,8 +144,8 @@ static const char *read_setting(const char *name, const char *value, Settings *n
     if (strcmp(name, "chip") == 0)
         return read_chip(value, next);
     if (strcmp(name, "cann") == 0) {
-        next->cann = *value - '0';
-        return strcmp(value, "5") && strcmp(value, "9") ? "is neither 5 nor 9" : NULL;
+        next->cann = generation_named(value);
+        return next->cann ? NULL : "is not 5, 8.1, 8.5 or 9";
     }
     if (strcmp(name, "devices") == 0)
         return read_count(value, 0, MAX_DEVICES, &next->devices);
@@ -151,6 +153,8 @@ static const char *read_setting(const char *name, const char *value, Settings *n
         return read_count(value, 0, INT32_MAX, &next->limits[STREAMS]);
     if (strcmp(name, "events") == 0)
         return read_count(value, 0, INT32_MAX, &next->limits[EVENT_IDS]);
+    if (strcmp(name, "late_ids") == 0)
+        return read_count(value, 0, INT32_MAX, &next->late_ids);
     if (strcmp(name, "notifies") == 0)
         return read_count(value, 0, INT32_MAX, &next->limits[NOTIFIES]);
     if (strcmp(name, "queue") == 0)
@@ -170,8 +174,8 @@ static const char *read_setting(const char *name, const char *value, Settings *n
         return read_path(value, next->card);
     if (strcmp(name, "report") == 0)
         return read_path(value, next->report);
-    return "names no setting. There are chip, cann, devices, streams, events, notifies, queue, "
-           "memory, host_memory, card, reclaim, busy and report";
+    return "names no setting. There are chip, cann, devices, streams, events, late_ids, notifies, "
+           "queue, memory, host_memory, card, reclaim, busy and report";
 }
 
 static const char *frozen_setting(const Settings *next) {
@@ -269,8 +273,10 @@ void settings_load(void) {
         if ((problem = card_join(settings.card)))
             problem = refuse("card=%.300s cannot be used: %s", settings.card, problem);
     } else {
-        settings = (Settings){
-            .cann = default_cann, .devices = 2, .host_memory = INT64_C(256) << 30, .reclaim = 60};
+        settings = (Settings){.cann = generation_named(default_cann),
+                              .devices = 2,
+                              .host_memory = INT64_C(256) << 30,
+                              .reclaim = 60};
         read_chip(chips[0].name, &settings);
         const char *variable = getenv("ACL_GUARD_SIM");
         char *copy = must(strdup(variable ? variable : ""));
@@ -324,12 +330,14 @@ API char *aclsimSettings(void) {
     lock();
     bool is_usual = strcmp(settings.soc_name, settings.chip->soc_name) == 0;
     fprintf(out,
-            "{\"chip\": \"%s\", \"cann\": %" PRId64 ", \"devices\": %" PRId64
-            ", \"streams\": %" PRId64 ", \"events\": %" PRId64 ", \"notifies\": %" PRId64
-            ", \"queue\": %" PRId64 ", \"memory\": %" PRId64 ", \"host_memory\": %" PRId64,
-            is_usual ? settings.chip->name : settings.soc_name, settings.cann, settings.devices,
-            settings.limits[STREAMS], settings.limits[EVENT_IDS], settings.limits[NOTIFIES],
-            settings.queue, settings.limits[BYTES], settings.host_memory);
+            "{\"chip\": \"%s\", \"cann\": %s, \"devices\": %" PRId64 ", \"streams\": %" PRId64
+            ", \"events\": %" PRId64 ", \"notifies\": %" PRId64 ", \"queue\": %" PRId64
+            ", \"memory\": %" PRId64 ", \"host_memory\": %" PRId64,
+            is_usual ? settings.chip->name : settings.soc_name, settings.cann->name,
+            settings.devices, settings.limits[STREAMS], settings.limits[EVENT_IDS],
+            settings.limits[NOTIFIES], settings.queue, settings.limits[BYTES],
+            settings.host_memory);
+    fprintf(out, ", \"late_ids\": %" PRId64, settings.late_ids);
     write_seconds(out, "reclaim", settings.reclaim);
     write_seconds(out, "busy", settings.busy_until - now());
     fputs(", \"card\": ", out);

@@ -1,6 +1,8 @@
 /* What ACL_GUARD_SIM and acl_guard.sim.configure set. */
 #pragma once
 
+#include "generation.h"
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -10,7 +12,16 @@ enum { MAX_DEVICES = 16 };
 /* What the processes on one device compete for. */
 typedef enum { STREAMS, EVENT_IDS, NOTIFIES, BYTES, RESOURCE_COUNT } Resource;
 
-enum { HAS_HBM = 1, HAS_CAPTURE = 2, HAS_HOST_REGISTER = 4, HAS_POOLS = 8, HAS_WAIT_TIMEOUT = 16 };
+enum {
+    HAS_HBM = 1,
+    HAS_CAPTURE = 2,
+    HAS_HOST_REGISTER = 4,
+    HAS_POOLS = 8,
+    HAS_WAIT_TIMEOUT = 16,
+    HAS_VALUE_WAITS = 32,
+    HAS_IPC_EVENTS = 64,
+    HAS_COUNTING_NOTIFIES = 128,
+};
 
 typedef struct {
     const char *name, *soc_name;
@@ -24,7 +35,8 @@ typedef struct {
 typedef struct {
     const Chip *chip;
     char soc_name[32];
-    int64_t cann, devices, queue, host_memory;
+    const Generation *cann;
+    int64_t devices, queue, host_memory, late_ids;
     int64_t limits[RESOURCE_COUNT];
     double reclaim, busy_until;
     char card[PATH_MAX], report[PATH_MAX];
@@ -41,7 +53,3 @@ const char *settings_error(void);
 /* How many devices ASCEND_RT_VISIBLE_DEVICES leaves, and the number on the card of each. */
 int visible_devices(void);
 int physical_device(int device);
-
-static inline bool old_cann(void) {
-    return settings.cann == 5;
-}

@@ -11,7 +11,13 @@
 #include <stdio.h>
 #include <sys/queue.h>
 
-enum { NO_DEVICE = -1, CALL_SLOTS = 1021, MAX_VIOLATIONS = 1000, SIZE_CLASSES = 48 };
+enum {
+    NO_DEVICE = -1,
+    CALL_SLOTS = 1021,
+    MAX_VIOLATIONS = 1000,
+    MAX_LOGGED = 1000,
+    SIZE_CLASSES = 48
+};
 
 /* The head of everything that has a handle. */
 typedef struct Object {
@@ -54,6 +60,11 @@ typedef struct {
     int set_count;
     int contexts; /* The device is open while there is one. */
     Ids ids[RESOURCE_COUNT];
+    struct {
+        uint32_t *ids;
+        size_t count, capacity;
+        int64_t refusals;
+    } late; /* Event IDs that are no longer in use, and have yet to come back. */
 } Device;
 
 typedef struct {
@@ -65,6 +76,9 @@ typedef struct {
     bool ready;
     bool finalized;
     uint64_t init_count;
+    char *first_config; /* The text that the first aclInit read, or NULL. */
+    bool has_default_device;
+    int default_device;
     Device devices[MAX_DEVICES];
     int open_devices;
     uint64_t serial;
@@ -97,6 +111,8 @@ typedef struct {
     } calls[CALL_SLOTS];
     Violation violations[MAX_VIOLATIONS];
     size_t violation_count;
+    char *logged[MAX_LOGGED];
+    size_t logged_count;
 } Simulator;
 
 extern Simulator sim;
@@ -105,9 +121,11 @@ extern Simulator sim;
 #define SHARED(name) __asm__("aclsim_" #name) API
 
 /* runtime.c */
-#define CALL(work) (enter(__func__), leave(work))
+#define CALL(work) (enter(__func__), is_absent() ? refuse_absent() : leave(work))
 void enter(const char *function) SHARED(enter);
 aclError leave(aclError result) SHARED(leave);
+bool is_absent(void) SHARED(is_absent);
+aclError refuse_absent(void) SHARED(refuse_absent);
 void lock(void);
 void unlock(void) SHARED(unlock);
 const char *current_function(void) SHARED(current_function);
@@ -124,6 +142,7 @@ void *must(void *allocated) SHARED(must) __attribute__((returns_nonnull));
 void explain(const char *format, ...) SHARED(explain) __attribute__((format(printf, 1, 2)));
 #define fail(code, ...) (explain(__VA_ARGS__), (code))
 void publish_error(const char *function, aclError code);
+void publish_absence(const char *function);
 #define REQUIRE(condition)                                                                         \
     do {                                                                                           \
         if (!(condition))                                                                          \
@@ -167,9 +186,15 @@ aclError exhausted(int device, Resource resource);
 bool id_take(int device, Resource resource, uint32_t *id);
 void id_give(int device, Resource resource, uint32_t id);
 
+/* json.c */
+bool json_is_valid(const char *text);
+const char *json_member(const char *object, const char *name);
+
 /* device.c */
+aclError check_settings(void);
 aclError check_device(int32_t device);
 aclError require_feature(unsigned feature);
+aclError bound_context(Context **context);
 aclError current_context(Context **context);
 aclError current_device(int *device) SHARED(current_device);
 void bind_thread(Context *context, bool by_set_device);

@@ -50,7 +50,7 @@ aclError stream_in_context(aclrtStream handle, Stream **stream) {
     return check_stream_context(*stream);
 }
 
-static aclError check_not_capturing(const Stream *stream) {
+aclError check_not_capturing(const Stream *stream) {
     if (stream->capture)
         return fail(RT_STREAM_CAPTURED, "stream is in capture mode, stream_id=%u", stream->id);
     return OK;
@@ -77,8 +77,12 @@ static aclError destroy_stream(aclrtStream handle, bool force) {
     TRY(check_stream_context(stream));
     if (stream->object.internal)
         return fail(RT_PARAM_INVALID, "a default stream cannot be destroyed");
+    if (stream->bound_to)
+        return fail(RT_STREAM_MODEL, "stream %u is bound to a graph", stream->id);
     if (!force && !is_special(stream))
         run_until(stream, stream->submitted, INFINITY);
+    if (stream->subscription)
+        object_close(stream->subscription);
     object_close(stream);
     return OK;
 }
@@ -184,12 +188,18 @@ static aclError get_stream_id(aclrtStream handle, int32_t *id) {
 }
 
 static aclError set_failure_mode(aclrtStream handle, uint64_t mode) {
+    Context *context;
     Stream *stream;
-    TRY(stream_in_context(handle, &stream));
-    if (stream->stops_on_failure && !(mode & 1))
-        return fail(RT_FEATURE_NOT_SUPPORT,
-                    "a stream that stops on failure cannot be changed back");
-    stream->stops_on_failure = mode & 1;
+    TRY(stream_get(handle, &stream));
+    if (stream->flags & STREAM_DEVICE_USE_ONLY)
+        return fail(RT_FEATURE_NOT_SUPPORT, "the stream is for the device's use only");
+    TRY(current_context(&context));
+    if (stream->bound_to || (stream->stops_on_failure && !(mode & 1)))
+        return fail(RT_FEATURE_NOT_SUPPORT, "the stream is bound, or already stops on failure");
+    if (stream->stops_on_failure == (mode & 1))
+        return OK;
+    TRY(check_stream_context(stream));
+    stream->stops_on_failure = true;
     return OK;
 }
 
@@ -246,7 +256,7 @@ static Stream *controlled_stream(aclrtStream handle) {
     Context *context;
     if (handle)
         return object_find(STREAM, (uintptr_t)handle);
-    return current_context(&context) ? NULL : context->default_stream;
+    return bound_context(&context) ? NULL : context->default_stream;
 }
 
 /* Add `change`, 1 or -1, to the stream's pauses. Returns its real handle, or NULL if it has none.

@@ -66,6 +66,18 @@ static void write_by_kind(FILE *out, const char *name, const int64_t *counts) {
     fputs("},\n ", out);
 }
 
+static void write_open_devices(FILE *out) {
+    const char *separator = "";
+    fputs("\"open_devices\": [", out);
+    for (int device = 0; device < MAX_DEVICES; device++) {
+        if (sim.devices[device].contexts) {
+            fprintf(out, "%s%d", separator, device);
+            separator = ", ";
+        }
+    }
+    fputs("],\n ", out);
+}
+
 static size_t violations_kept(void) {
     return sim.violation_count < MAX_VIOLATIONS ? sim.violation_count : MAX_VIOLATIONS;
 }
@@ -75,6 +87,7 @@ static void write_usage(FILE *out) {
     for (Kind kind = 0; kind < KIND_COUNT; kind++)
         handles += sim.live[kind];
     fprintf(out, "{\"handles\": %" PRId64 ", \"devices\": %d,\n ", handles, sim.open_devices);
+    write_open_devices(out);
     write_by_kind(out, "live", sim.live);
     write_by_kind(out, "reclaimed", sim.reclaimed);
     fprintf(out, "\"device_bytes\": %" PRId64 ", \"host_bytes\": %" PRId64 ",\n ", sim.held[BYTES],

@@ -26,9 +26,10 @@ typedef struct {
     Physical *physical;
     char *start;
     size_t size;
+    bool is_accessible;
 } Mapping;
 
-static size_t mapped_bytes(const char *start, size_t size) {
+static size_t mapped_bytes(const char *start, size_t size, bool only_accessible) {
     Mapping *mapping;
     size_t total = 0;
     uintptr_t first = (uintptr_t)start,
@@ -37,13 +38,13 @@ static size_t mapped_bytes(const char *start, size_t size) {
         uintptr_t from = (uintptr_t)mapping->start, to = from + mapping->size;
         from = from > first ? from : first;
         to = to < end ? to : end;
-        total += to > from ? to - from : 0;
+        total += to > from && (mapping->is_accessible || !only_accessible) ? to - from : 0;
     }
     return total;
 }
 
 bool is_mapped(const char *start, size_t size) {
-    return mapped_bytes(start, size) == size;
+    return mapped_bytes(start, size, true) == size;
 }
 
 static void on_range_free(Object *object) {
@@ -51,16 +52,17 @@ static void on_range_free(Object *object) {
 }
 
 static aclError reserve(void **pointer, size_t size) {
-    int device = NO_DEVICE;
+    Context *context = NULL;
     REQUIRE(pointer != NULL);
     REQUIRE(size > 0);
-    current_device(&device); /* It needs none: torch_npu reserves before it sets a device. */
+    bound_context(&context); /* It needs none: torch_npu reserves before it sets a device. */
     char *start = mmap(NULL, size, PROT_NONE, RESERVED, -1, 0);
     if (start == MAP_FAILED)
         return fail(RT_MEMORY_ALLOCATION, "Failed to reserve %zu bytes of addresses", size);
     Block *range = must(malloc(sizeof *range));
     *range = (Block){.object.on_free = on_range_free, .start = start, .size = size};
-    object_open(&range->object, VIRTUAL_RANGE, (uintptr_t)start, device);
+    object_open(&range->object, VIRTUAL_RANGE, (uintptr_t)start,
+                context ? context->object.device : NO_DEVICE);
     *pointer = start;
     return OK;
 }
@@ -68,10 +70,26 @@ static aclError reserve(void **pointer, size_t size) {
 static aclError release_range(void *pointer) {
     Block *range;
     TRY(object_get(VIRTUAL_RANGE, pointer, &range));
-    if (mapped_bytes(range->start, range->size))
+    if (mapped_bytes(range->start, range->size, false))
         return fail(RT_PARAM_INVALID, "part of the range at %p is still mapped", pointer);
     object_close(range);
     return OK;
+}
+
+static aclError charge(int device, size_t size) {
+    if (device != NO_DEVICE)
+        return card_take(device, BYTES, (int64_t)size) ? OK : exhausted(device, BYTES);
+    if ((int64_t)size > settings.host_memory - sim.host_bytes)
+        return fail(RT_MEMORY_ALLOCATION, "Failed to allocate %zu bytes of host memory", size);
+    sim.host_bytes += (int64_t)size;
+    return OK;
+}
+
+static void refund(int device, size_t size) {
+    if (device == NO_DEVICE)
+        sim.host_bytes -= (int64_t)size;
+    else
+        card_give(device, BYTES, (int64_t)size);
 }
 
 static void on_physical_free(Object *object) {
@@ -80,7 +98,7 @@ static void on_physical_free(Object *object) {
         object_drop(physical->exporter);
         return;
     }
-    card_give(object->device, BYTES, (int64_t)physical->size);
+    refund(object->device, physical->size);
     fallocate(sim.pages_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, physical->offset,
               (off_t)physical->size);
 }
@@ -106,16 +124,11 @@ static bool extend_pages_file(size_t size) {
     return ftruncate(sim.pages_file, (off_t)(sim.pages_end + size)) == 0;
 }
 
-static aclError allocate_physical(aclrtDrvMemHandle *handle, size_t size) {
-    int device;
-    REQUIRE(handle != NULL);
-    REQUIRE(size > 0 && size <= INT64_MAX - GRANULE);
-    TRY(current_device(&device));
+static aclError allocate_physical(aclrtDrvMemHandle *handle, size_t size, int device) {
     size = (size + GRANULE - 1) / GRANULE * GRANULE;
-    if (!card_take(device, BYTES, (int64_t)size))
-        return exhausted(device, BYTES);
+    TRY(charge(device, size));
     if (!extend_pages_file(size)) {
-        card_give(device, BYTES, (int64_t)size);
+        refund(device, size);
         return fail(RT_MEMORY_ALLOCATION, "the host refused the simulator %zu bytes of file", size);
     }
     *handle = physical_open(device, (off_t)sim.pages_end, size);
@@ -123,10 +136,23 @@ static aclError allocate_physical(aclrtDrvMemHandle *handle, size_t size) {
     return OK;
 }
 
+/* The properties name the device, so no context is needed. */
 static aclError allocate_with(aclrtDrvMemHandle *handle, size_t size,
-                              const aclrtPhysicalMemProp *properties) {
-    REQUIRE(properties != NULL);
-    return allocate_physical(handle, size);
+                              const aclrtPhysicalMemProp *properties, uint64_t flags) {
+    /* One letter for each aclrtMemAttr: not for pages, for the host's only, or for any. */
+    static const char uses[] = "--HH**HH**********";
+    REQUIRE(handle != NULL && properties != NULL && flags == 0);
+    REQUIRE(size > 0 && size <= INT64_MAX - GRANULE);
+    REQUIRE(properties->handleType == 0 && properties->allocationType == 0);
+    aclrtMemLocation location = properties->location;
+    REQUIRE(location.type != AT_UNREGISTERED && location.type != AT_MANAGED);
+    char use = (unsigned)properties->memAttr < sizeof uses - 1 ? uses[properties->memAttr] : '-';
+    if (use == '-' || (use == 'H' && location.type == AT_DEVICE))
+        return fail(INVALID_PARAM, "memAttr=%d does not suit that location", properties->memAttr);
+    if (location.type != AT_DEVICE)
+        return allocate_physical(handle, size, NO_DEVICE);
+    TRY(check_device((int32_t)location.id));
+    return allocate_physical(handle, size, (int)location.id);
 }
 
 static aclError free_physical(aclrtDrvMemHandle handle) {
@@ -156,7 +182,7 @@ static aclError import_physical(const uint64_t *shareable, aclrtDrvMemHandle *ha
     TRY(current_device(&device));
     Physical *exporter = object_find(PHYSICAL_MEMORY, *shareable);
     if (!exporter)
-        return allocate_physical(handle, GRANULE);
+        return allocate_physical(handle, GRANULE, device);
     Physical *physical = *handle = physical_open(device, exporter->offset, exporter->size);
     physical->exporter = object_hold(exporter);
     return OK;
@@ -190,16 +216,17 @@ static void on_mapping_close(Object *object) {
     object_drop(mapping->range);
 }
 
-static aclError map(char *start, size_t size, size_t offset, aclrtDrvMemHandle handle) {
+static aclError map(char *start, size_t size, size_t offset, aclrtDrvMemHandle handle,
+                    uint64_t flags, bool is_accessible) {
     Physical *physical;
     Block *range;
-    REQUIRE(start != NULL && size > 0);
+    REQUIRE(start != NULL && size > 0 && flags == 0);
     TRY(object_get(PHYSICAL_MEMORY, handle, &physical));
     EACH(range, VIRTUAL_RANGE) {
         if (size <= range->size && (uintptr_t)start - (uintptr_t)range->start <= range->size - size)
             break;
     }
-    if (!range || mapped_bytes(start, size))
+    if (!range || mapped_bytes(start, size, false))
         return fail(RT_PARAM_INVALID, "the %zu bytes at %p are not reserved, or are already mapped",
                     size, (void *)start);
     if (size > physical->size || offset > physical->size - size ||
@@ -207,9 +234,28 @@ static aclError map(char *start, size_t size, size_t offset, aclrtDrvMemHandle h
              physical->offset + (off_t)offset) == MAP_FAILED)
         return fail(RT_PARAM_INVALID, "the mapping is misaligned, or larger than its memory");
     Mapping *mapping = must(malloc(sizeof *mapping));
-    *mapping = (Mapping){
-        {.on_close = on_mapping_close}, object_hold(range), object_hold(physical), start, size};
+    *mapping = (Mapping){{.on_close = on_mapping_close},
+                         object_hold(range),
+                         object_hold(physical),
+                         start,
+                         size,
+                         is_accessible};
     object_open(&mapping->object, MAPPING, (uintptr_t)start, physical->object.device);
+    return OK;
+}
+
+/* Reading and writing are not told apart, nor is one device from another. */
+static aclError set_access(char *start, size_t size, const aclrtMemAccessDesc *access,
+                           size_t count) {
+    Mapping *mapping;
+    REQUIRE(start != NULL && size > 0 && access != NULL && count > 0);
+    if (mapped_bytes(start, size, false) != size)
+        return fail(RT_PARAM_INVALID, "the %zu bytes at %p are not all mapped", size,
+                    (void *)start);
+    EACH(mapping, MAPPING) {
+        if ((uintptr_t)mapping->start - (uintptr_t)start < size)
+            mapping->is_accessible = access->flags != 0;
+    }
     return OK;
 }
 
@@ -229,7 +275,7 @@ API aclError aclrtReleaseMemAddress(void *virPtr) {
 
 API aclError aclrtMallocPhysical(aclrtDrvMemHandle *handle, size_t size,
                                  const aclrtPhysicalMemProp *prop, uint64_t flags) {
-    return CALL(allocate_with(handle, size, prop));
+    return CALL(allocate_with(handle, size, prop, flags));
 }
 
 API aclError aclrtFreePhysical(aclrtDrvMemHandle handle) {
@@ -257,7 +303,16 @@ API aclError aclrtMemRetainAllocationHandle(void *virPtr, aclrtDrvMemHandle *han
 
 API aclError aclrtMapMem(void *virPtr, size_t size, size_t offset, aclrtDrvMemHandle handle,
                          uint64_t flags) {
-    return CALL(map(virPtr, size, offset, handle));
+    return CALL(map(virPtr, size, offset, handle, flags, true));
+}
+
+API aclError aclrtMemMapNoAccess(void *virPtr, size_t size, size_t offset, aclrtDrvMemHandle handle,
+                                 uint64_t flags) {
+    return CALL(map(virPtr, size, offset, handle, flags, false));
+}
+
+API aclError aclrtMemSetAccess(void *virPtr, size_t size, aclrtMemAccessDesc *desc, size_t count) {
+    return CALL(set_access(virPtr, size, desc, count));
 }
 
 API aclError aclrtUnmapMem(void *virPtr) {

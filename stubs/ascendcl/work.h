@@ -3,6 +3,12 @@
 
 #include "sim.h"
 
+/* How a stream's captured work ends, which says whether it has rejoined the capture's origin. */
+typedef struct {
+    uint64_t record; /* The serial of the record that is its last task, or 0. */
+    bool is_awaited, is_awaited_by_origin;
+} Tail;
+
 struct Stream {
     Object object;
     Context *context; /* Valid while the stream is open. */
@@ -23,6 +29,9 @@ struct Stream {
     Object *subscription;  /* Of the thread that runs its callbacks, or NULL. */
     uint64_t subscriber;   /* That thread's ID. */
     Graph *capture;        /* Takes its tasks, or NULL. */
+    Tail tail;
+    Graph *bound_to; /* Takes its tasks, or NULL. */
+    bool is_head;    /* It starts when that graph does. */
 };
 
 /* One aclrtRecordEvent call. */
@@ -31,6 +40,7 @@ struct Record {
     int id_users; /* The hardware ID, if it has one of its own, goes when the last of them does. */
     uint32_t id;
     int device;
+    bool is_ex;
     Stream *stream;    /* NULL once the record has run. */
     uint64_t position; /* It has run when its stream has finished this many tasks. */
     double time;       /* 0 without a timestamp. */
@@ -50,8 +60,10 @@ struct Event {
     bool is_ex, has_id, signalled;
     bool was_reset; /* A reset was queued after the latest record. */
     Record *latest;
-    Tasks records, waits; /* Those still queued. */
-    uint64_t capture;     /* The serial of the graph that captured the latest record, or 0. */
+    Tasks records, waits;     /* Those still queued. */
+    uint64_t capture;         /* The serial of the graph that captured the latest record, or 0. */
+    uint64_t captured_record; /* The serial of that record. */
+    uint64_t count;           /* Of a counting notify. */
 };
 
 /* Memory that the runtime knows: allocated, registered or reserved. */
@@ -73,9 +85,57 @@ typedef struct {
     int value;
     Block *target_block, *source_block; /* NULL for pageable memory. */
     uint32_t mark;
-    bool watches_source;
+    bool watches_source, finishes_if_pageable;
     uint64_t digest, writes_seen;
 } Transfer;
+
+/* How long a queued wait lasts: `seconds` from its first attempt, or for ever if that is 0. */
+typedef struct {
+    uint32_t seconds;
+    double expires;
+} Patience;
+
+/* The writes and the first tests are in the order of a counting notify's modes. */
+typedef enum {
+    SET,
+    ADD,
+    OR,
+    AND = 4,
+    BELOW,
+    EQUAL,
+    ABOVE,
+    AT_LEAST,
+    ALL_BITS,
+    ANY_BIT,
+    ANY_BIT_IN_NEITHER,
+} Operation;
+
+/* A write to a 64-bit number, or a wait for one. */
+typedef struct {
+    void *address;
+    uint64_t operand;
+    Object *owner;
+    Operation operation;
+    uint32_t mark;
+    bool clears;
+    Patience patience;
+} Word;
+
+/* Work in a form that a graph can store, and queue any number of times. */
+typedef struct Step {
+    aclError (*queue)(Stream *, const struct Step *);
+    Object *subject; /* Its event or notify, or NULL. */
+    Stream *lane;    /* The bound stream that it was given to, or NULL. */
+    union {
+        Transfer transfer; /* Only addresses, which are looked up again at each run. */
+        Word word;
+        uint32_t seconds;
+        struct {
+            aclrtCallback function;
+            void *argument;
+        };
+    };
+} Step;
 
 typedef enum {
     BLOCKED,  /* Nothing that the task needs can run now. */
@@ -98,8 +158,7 @@ struct Task {
             Event *event;
             Record *record;
             TAILQ_ENTRY(Task) of_event;
-            uint32_t timeout_seconds;
-            double expires;
+            Patience patience;
             bool uses_id, is_gate, resets;
         };
         struct {
@@ -107,6 +166,11 @@ struct Task {
             void *argument;
             bool is_needed;
         };
+        struct {
+            Stream *leader;
+            uint64_t leader_position;
+        };
+        Word word;
         Block *block;
     };
 };
@@ -119,6 +183,7 @@ aclError report_fault(aclError fault);
 aclError make_room(Stream *stream);
 Task *submit(Stream *stream, const TaskType *type);
 Outcome run_at_once(Task *task);
+Outcome give_up_when_due(Task *wait, Patience *patience);
 void finish_first(Stream *stream);
 aclError run_until(Stream *stream, uint64_t finished, double deadline);
 void discard_tasks(Stream *stream);
@@ -128,6 +193,7 @@ aclError stream_open(Context *context, uint32_t flags, Stream **opened);
 aclError stream_get(aclrtStream handle, Stream **stream);
 aclError stream_in_context(aclrtStream handle, Stream **stream);
 aclError check_stream_context(const Stream *stream);
+aclError check_not_capturing(const Stream *stream);
 aclError synchronize_context(Context *context, int32_t timeout);
 aclError check_timeout(int32_t timeout);
 void close_streams(const Context *context);
@@ -135,9 +201,10 @@ void close_streams(const Context *context);
 /* event_tasks.c */
 Event *event_open(Kind kind, int device, EventModel model);
 aclError event_take_id(Event *event);
-aclError queue_record(Event *event, Stream *stream);
-aclError queue_wait(Event *event, Stream *stream, uint32_t timeout_seconds, bool then_reset);
-aclError queue_reset(Event *event, Stream *stream);
+void return_late_ids(int device);
+aclError queue_record(Stream *stream, const Step *step);
+aclError queue_wait(Stream *stream, const Step *step);
+aclError queue_reset(Stream *stream, const Step *step);
 
 /* heap.c */
 Slot *heap_take(bool on_host, size_t size, Block *owner, char **start);
@@ -151,20 +218,20 @@ Block *block_open(Kind kind, int device, size_t size);
 aclError release_memory(Kind kind, void *pointer) SHARED(release_memory);
 
 /* copy.c */
-aclError queue_transfer(Stream *stream, Transfer transfer);
+aclError locate(Transfer *transfer, const char *address, Block **found);
+bool is_on_host(const Block *block);
+bool transfer_writes(const Task *task, const char *start, size_t size);
 void cancel_transfers(const Block *block, const char *start, size_t size);
 
 /* virtual.c */
 bool is_mapped(const char *start, size_t size);
 
-/* callback.c */
-aclError queue_host_function(Stream *stream, aclrtCallback function, void *argument);
-
 /* graph.c */
-aclError capture_transfer(Stream *stream, Transfer transfer);
-aclError capture_host_function(Stream *stream, aclrtCallback function, void *argument);
-aclError capture_record(Event *event, Stream *stream);
+aclError add_step(Stream *stream, Step step);
+void close_graphs(const Context *context);
+
+/* capture.c */
+void capture_record(Event *event, Stream *stream);
 aclError capture_wait(Event *event, Stream *stream);
 bool is_being_captured(const Event *event);
-bool capture_forbids_blocking(void);
-void close_graphs(const Context *context);
+bool capture_forbids_blocking(const Context *context);

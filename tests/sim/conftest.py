@@ -12,6 +12,8 @@ import pytest
 from acl_guard import sim
 from acl_guard.runtime import loader
 
+NOT_SUPPORTED = 207000
+
 
 class Runtime:
     """`rt.Name(...)` calls aclrtName or aclName and returns its code."""
@@ -86,11 +88,13 @@ def idle():
     before = sim.settings()
     sim.configure(chip="910B", cann=9, devices=2)
     sim.clear_violations()
+    sim.clear_logged_errors()
     sim.reset_counts()
     yield runtime
     unexpected = sim.violations()
     for device in (0, 1):
-        runtime.ResetDeviceForce(device)
+        if runtime.ResetDeviceForce(device) == NOT_SUPPORTED:
+            runtime.ResetDevice(device)
     for address in runtime.pinned:
         runtime.FreeHost(address)
     sim.configure(**before)

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import struct
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from acl_guard import sim
 
 ZEROS = ctypes.create_string_buffer(64)
+ON_DEVICE_0 = struct.pack("5iQ", 0, 0, 4, 0, 1, 0)
 FILE = __file__.encode()
 
 # The kind, the acquire function, where its output goes, its other arguments, and the release.
@@ -25,7 +27,7 @@ PAIRS = [
     ("dvpp_memory", "dvppMalloc", 0, (8,), "dvppFree"),
     ("virtual_range", "ReserveMemAddress", 0, (1 << 21, 0, 0, 0), "ReleaseMemAddress"),
     ("virtual_range", "ReserveMemAddressNoUCMemory", 0, (1 << 21, 0, 0, 0), "ReleaseMemAddress"),
-    ("physical_memory", "MallocPhysical", 0, (1 << 21, ZEROS, 0), "FreePhysical"),
+    ("physical_memory", "MallocPhysical", 0, (1 << 21, ON_DEVICE_0, 0), "FreePhysical"),
     ("physical_memory", "MemImportFromShareableHandle", 2, (1, 0), "FreePhysical"),
     ("physical_memory", "MemImportFromShareableHandleV2", 3, (ZEROS, 1, 0), "FreePhysical"),
     ("memory_pool", "MemPoolCreate", 0, (ZEROS,), "MemPoolDestroy"),
@@ -37,7 +39,6 @@ PAIRS = [
     ("event", "CreateEventExWithFlag", 0, (1,), "DestroyEvent"),
     ("notify", "CreateNotify", 0, (0,), "DestroyNotify"),
     ("notify", "NotifyImportByKey", 0, (b"key", 0), "DestroyNotify"),
-    ("counting_notify", "CntNotifyCreate", 0, (0,), "CntNotifyDestroy"),
     ("graph", "mdlRIBuildBegin", 0, (0,), "mdlRIDestroy"),
     ("binary", "BinaryLoadFromFile", 2, (FILE, 0), "BinaryUnLoad"),
     ("label", "CreateLabel", 0, (), "DestroyLabel"),
@@ -94,6 +95,13 @@ def test_a_list_destroys_its_members(idle, kind, create, arguments, destroy):
     check_pair([kind, kind, kind + "_list"], make_list, getattr(idle, destroy + "List"))
 
 
+def test_only_the_950_has_counting_notifies(idle):
+    assert idle.ask("CntNotifyCreate", 0)[0] == 207000
+    sim.configure(chip="950")
+    idle.SetDevice(0)
+    check_pair(["counting_notify"], lambda: idle.get("CntNotifyCreate", 0), idle.CntNotifyDestroy)
+
+
 def test_an_ipc_event_takes_its_handle_by_value(rt):
     class Handle(ctypes.Structure):
         _fields_ = (("reserved", ctypes.c_char * 64),)
@@ -124,7 +132,7 @@ def test_registered_memory_must_be_aligned_and_then_counts_as_pinned(rt):
 @pytest.mark.acl_allow_leaks(reason="leaves its mapping to the reset")
 def test_each_retain_of_physical_memory_owes_a_free(rt):
     start = rt.get("ReserveMemAddress", 1 << 21, 0, 0, 0)
-    physical = rt.get("MallocPhysical", 1 << 21, ZEROS, 0)
+    physical = rt.get("MallocPhysical", 1 << 21, ON_DEVICE_0, 0)
     rt.MapMem(start, 1 << 21, 0, physical, 0)
     check_pair(
         ["physical_memory"],

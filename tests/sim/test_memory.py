@@ -1,5 +1,6 @@
 import ctypes
 import mmap
+import struct
 
 import pytest
 
@@ -101,7 +102,7 @@ def test_a_copy_from_host_to_host_cannot_be_queued(rt):
 
 
 def test_physical_memory_keeps_its_bytes_and_its_cost_until_freed_and_unmapped(rt):
-    properties = ctypes.create_string_buffer(32)
+    properties = struct.pack("5iQ", 0, 0, 4, 0, 1, 0)
     start = rt.get("ReserveMemAddress", 2 * GRANULE, 0, 0, 0)
     physical = rt.get("MallocPhysical", GRANULE, properties, 0)
     assert rt.MapMem(start, GRANULE, 0, physical, 0) == rt.Memset(start, 1, 7, 1) == 0

@@ -1,2 +1,2 @@
 /* Overrides the weak default in settings.c. */
-int default_cann = 5;
+const char *default_cann = "5";

@@ -152,7 +152,7 @@ API aclError aclmdlDestroyDesc(void *modelDesc) {
 }
 
 API void *aclmdlCreateDataset(void) {
-    Dataset *dataset;
+    Dataset *dataset = NULL;
     CALL(create_dataset(&dataset));
     return dataset;
 }
