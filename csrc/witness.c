@@ -1,28 +1,35 @@
 /* A process that stands beside the program of `acl-guard run`, so that whoever signals the program
  * as one of many signals this too. It starts with every signal blocked, and a socket as its input.
  *
- * Each byte that it reads is a question. The answer is the signals that it has received since the
- * last one, a byte each, and then a zero. */
+ * A question is the program's pid. The answer is the signals that have come since the last one,
+ * each with its sender, and then zeroes. */
 #include <signal.h>
-#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base.h"
+
 int main(void) {
-    const char *program = getenv("PROGRAM_PID");
+    pid_t program = 0;
     sigset_t all;
     sigfillset(&all);
-    for (char question; read(STDIN_FILENO, &question, 1) == 1;) {
-        char answer[256];
+    while (read(STDIN_FILENO, &program, sizeof program) == sizeof program) {
+        struct {
+            int number;
+            pid_t sender;
+        } answer[256] = {0};
         size_t size = 0;
         siginfo_t received;
-        while (size < sizeof answer - 1 && sigtimedwait(&all, &received, &(struct timespec){0}) > 0)
-            if (received.si_pid != getppid())
-                answer[size++] = (char)received.si_signo;
-        answer[size++] = 0;
-        if (write(STDIN_FILENO, answer, size) < 0)
+        while (size < LENGTH(answer) - 1 &&
+               sigtimedwait(&all, &received, &(struct timespec){0}) > 0)
+            if (received.si_pid != getppid()) {
+                answer[size].number = received.si_signo;
+                answer[size++].sender = received.si_pid;
+            }
+        if (write(STDIN_FILENO, answer, (size + 1) * sizeof *answer) < 0)
             break;
     }
-    /* `run` was killed, by the one deadly signal that it cannot pass on. */
-    return program && atoi(program) > 0 && kill(atoi(program), SIGKILL) != 0;
+    /* `run` ends its witnesses before it leaves, so it has met the SIGKILL that was the program's.
+     */
+    return program > 0 && kill(program, SIGKILL) != 0;
 }

@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import math
 import os
 import re
-import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -19,6 +18,7 @@ from typing import TYPE_CHECKING
 from acl_guard.analysis.leaks import Verdict, describe, judge
 from acl_guard.analysis.suppressions import Suppression
 from acl_guard.cli import options
+from acl_guard.cli.program import Program
 from acl_guard.errors import InputError
 from acl_guard.ledger.job import Job
 from acl_guard.report import text
@@ -28,12 +28,8 @@ from acl_guard.runtime import core, loader
 if TYPE_CHECKING:
     from acl_guard.ledger.recording import Recorder
 
-_PASSED_ON = {
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGWINCH),
-}
-_SENT_BY_KERNEL = 0x80  # SI_KERNEL
-_TIDY_SECONDS = 2.0
+_COLLECT_SECONDS = 0.02
+_DECODE_SECONDS = 2.0
 
 Chores = dict[Callable[[], object], float]
 """What to do while the program runs, and every how many seconds."""
@@ -63,8 +59,8 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         Path(args.json).write_text("")  # Fail now, and not after a week.
 
-    with _signals_held() as program_mask, contextlib.closing(Job()) as job:
-        chores: Chores = {lambda: job.snapshots(ended_only=True): _TIDY_SECONDS}
+    with contextlib.closing(Program(command)) as program, contextlib.closing(Job()) as job:
+        chores: Chores = {job.collect: _COLLECT_SECONDS, job.ended: _DECODE_SECONDS}
         if args.record:
             from acl_guard.ledger.recording import Recorder
 
@@ -72,7 +68,9 @@ def main(args: argparse.Namespace) -> int:
             chores[lambda: recorder.sample(job.snapshots())] = args.every or 60
         if args.stall:
             chores[_stall_watcher(job, args.stall)] = min(args.stall / 4, 5)
-        status = _supervise(_start(command, _environment(args, job), program_mask), chores)
+        program.start(_environment(args, job))
+        with _meanwhile(chores):
+            status = program.wait()
 
         snapshots = job.snapshots()
         verdict = judge(snapshots, suppressions)
@@ -89,7 +87,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _environment(args: argparse.Namespace, job: Job) -> dict[str, str]:
-    environment = os.environ | job.environment
+    environment = _given_environment() | job.environment
 
     def prepend(variable: str, entry: object) -> None:
         environment[variable] = ":".join(filter(None, [str(entry), environment.get(variable)]))
@@ -124,54 +122,38 @@ def _environment(args: argparse.Namespace, job: Job) -> dict[str, str]:
     return environment
 
 
+def _given_environment() -> dict[str, str]:
+    """The environment without the LC_CTYPE that Python sets for itself in the C locale."""
+    environment = dict(os.environ)
+    with contextlib.suppress(OSError):
+        given = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", Path("/proc/self/environ").read_bytes())
+        environment.pop("LC_CTYPE", None)
+        environment |= {"LC_CTYPE": os.fsdecode(given[1])} if given else {}
+    return environment
+
+
 @contextlib.contextmanager
-def _signals_held() -> Iterator[set[int]]:
-    """Queue the signals that `_supervise` waits for, and give the mask that there was before."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it were ignored, the status would be lost.
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
-    try:
-        yield set(before)
-    finally:
-        while signal.sigtimedwait(_PASSED_ON, 0):  # They were meant for the program.
-            pass
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+def _meanwhile(chores: Chores) -> Iterator[None]:
+    """Each chore has a thread, so that a slow one holds up neither the others nor a signal."""
+    is_over = threading.Event()
 
-
-def _start(command: list[str], environment: dict[str, str], mask: set[int]) -> int:
-    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-    try:
-        return os.posix_spawnp(
-            command[0], command, environment, setsigmask=mask, setsigdef=ignored_by_python
-        )
-    except (OSError, ValueError) as error:
-        why = getattr(error, "strerror", error)
-        raise InputError(f"Cannot start {command[0]!r}: {why}.") from None
-
-
-def _supervise(pid: int, chores: Chores) -> int:
-    """Pass signals on and do the chores until the program ends. Returns its status, as a shell."""
-    due = {chore: time.monotonic() + min(period, 1) for chore, period in chores.items()}
-    while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        chore = min(due, key=due.__getitem__)
-        pause = min(max(0, due[chore] - time.monotonic()), _TIDY_SECONDS)
-        if received := signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, pause):
-            if received.si_signo in _PASSED_ON and not _went_to_whole_group(received):
-                os.kill(pid, received.si_signo)
-        elif time.monotonic() >= due[chore]:
-            due[chore] = max(due[chore] + chores[chore], time.monotonic())
-            try:
+    def repeat(chore: Callable[[], object], period: float) -> None:
+        due = time.monotonic() + min(period, 1)
+        try:
+            while not is_over.wait(min(due - time.monotonic(), threading.TIMEOUT_MAX)):
+                due = max(due + period, time.monotonic())
                 chore()
-            except Exception as error:  # noqa: BLE001 (The program must not lose its parent.)
-                due[chore] = math.inf
-                _say(f"acl-guard: stopped watching the program, which runs on: {error!r}")
-    status = os.waitstatus_to_exitcode(ended[1])
-    return 128 - status if status < 0 else status
+        except Exception as error:  # noqa: BLE001 (The program matters more than our watch on it.)
+            _say(f"acl-guard: stopped watching the program, which runs on: {error!r}")
 
-
-def _went_to_whole_group(received: signal.struct_siginfo) -> bool:
-    """A terminal signals the program too, but tells only its session's leader of a hang-up."""
-    is_leaders_hangup = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
-    return received.si_code == _SENT_BY_KERNEL and not is_leaders_hangup
+    with contextlib.ExitStack() as threads:
+        for chore in chores.items():
+            thread = threading.Thread(target=repeat, args=chore)
+            with contextlib.suppress(RuntimeError):  # The final report needs no thread.
+                thread.start()
+                threads.callback(thread.join)
+        threads.callback(is_over.set)
+        yield
 
 
 def _with_growth(

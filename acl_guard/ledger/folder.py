@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import io
 import os
 import re
 import stat
@@ -13,13 +14,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from acl_guard.errors import InputError
+from acl_guard.ledger.remains import PACKED, Remains
 
 _KEEP_SECONDS = 24 * 3600
-_KEEP_BYTES = 32 << 20  # Half of a container's default /dev/shm.
-_ALWAYS_KEEP_SECONDS = 120  # Restart advice needs those that have only just died.
+_KEEP_BYTES = 3 << 20  # A container's /dev/shm has 64 MB, and they are the program's.
+_CROWD = 8
 _FLOCK = struct.Struct("hhqqi4x")
 # ACL_GUARD_DIR may also hold the user's own `train.job`, which is not ours to prune.
 _OUR_NAME = re.compile(r"[0-9a-f]{16}\.job|.{1,16}-[0-9]+-[0-9a-f]{16}\.ledger")
+
+_unpacked: set[str] = set()
 
 
 def location() -> Path:
@@ -88,35 +92,86 @@ def is_in_use(path: Path) -> bool:
 
 
 def remove(path: Path) -> None:
-    """Delete a ledger or a job's marker, and the file that goes with it."""
-    for file in (_companion(path), path):
+    """Delete a ledger or a job's marker, and the files that go with it."""
+    for file in (_companion(path), path.with_suffix(".packing"), path):
         with contextlib.suppress(OSError):
             file.unlink()
 
 
+def names_of(ledger: Path) -> bytes:
+    """What a ledger's file of names holds now. Empty if that is gone."""
+    with contextlib.suppress(OSError):
+        return _content(_companion(ledger))
+    return b""
+
+
+def remains_of(ledger: Path) -> Remains:
+    """What a dead process has left, whether or not it has been packed."""
+    names = names_of(ledger)  # First, as whoever packs it deletes these last.
+    content = _content(ledger)
+    return Remains.unpack(content) if content.startswith(PACKED) else Remains(content, names)
+
+
+def replace(ledger: Path, packed: bytes) -> None:
+    """Put a dead ledger's packed form in the place of its files. Raises OSError without room."""
+    died = time.time() - seconds_dead(ledger)
+    draft = ledger.with_suffix(".packing")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o400)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(packed)
+        os.utime(draft, (died, died))
+        draft.replace(ledger)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    _companion(ledger).unlink(missing_ok=True)
+
+
 def prune() -> None:
-    """Delete the dead ledgers that are a day old or past the size limit, oldest first."""
+    """Keep the dead ledgers of no running job within their room, and for no more than a day."""
     try:
         jobs, every_ledger = _ours("*.job"), ledgers()
-    except InputError:
+    except (OSError, InputError):
         return
     running = {path.stem for path in jobs if is_in_use(path)}
-    dead = []
+    ages = {}
     for path in [*every_ledger, *jobs]:
         if path.stem.partition("-")[0] not in running and not is_in_use(path):
             with contextlib.suppress(OSError, InputError):
-                dead.append((seconds_dead(path), _size(path) + _size(_companion(path)), path))
+                ages[path] = seconds_dead(path)
+    if sum(map(_room, ages)) > _KEEP_BYTES:
+        for path in ages.keys() & every_ledger:
+            with contextlib.suppress(OSError, InputError):
+                if _size(path) and _size(_companion(path)):
+                    replace(path, remains_of(path).pack())
     kept = 0
-    for age, size, path in sorted(dead):
-        kept += size
-        if age > _KEEP_SECONDS or (kept > _KEEP_BYTES and age > _ALWAYS_KEEP_SECONDS):
+    for path in sorted(ages, key=ages.__getitem__):
+        if ages[path] > _KEEP_SECONDS or kept + (room := _room(path)) > _KEEP_BYTES:
             remove(path)
+        else:
+            kept += room
+
+
+def prune_if_crowded() -> None:
+    """Prune once a few more ledgers have appeared. Cheap enough for every fork."""
+    global _unpacked
+    with contextlib.suppress(OSError):
+        unpacked = {path.name for path in location().iterdir() if path.suffix == ".names"}
+        if len(unpacked - _unpacked) >= _CROWD:
+            _unpacked = unpacked
+            prune()
+
+
+def room_for(size: int) -> int:
+    """What a dead ledger counts for. A least size bounds their number, as readers open them all."""
+    return max(size, 32 << 10)
 
 
 def seconds_dead(path: Path) -> float:
     """At least how long a file has been dead. Writes to a mapping leave no reliable time.
 
-    The first look clears the file's write permission, which stamps it as changed. An empty file is
+    The first look stamps the file, and clears its write permission to say so. An empty file is
     left as it is: its writer may be just about to take the lock.
     """
     with opened(path) as descriptor:
@@ -124,8 +179,19 @@ def seconds_dead(path: Path) -> float:
         if is_held(descriptor):
             return 0
         if status.st_size and status.st_mode & stat.S_IWUSR:
+            os.utime(descriptor)
             os.fchmod(descriptor, 0o400)
-        return time.time() - os.fstat(descriptor).st_ctime
+        return time.time() - os.fstat(descriptor).st_mtime
+
+
+def _content(path: Path) -> bytes:
+    with opened(path) as descriptor, io.FileIO(descriptor, closefd=False) as file:
+        return file.readall()
+
+
+def _room(path: Path) -> int:
+    size = _size(path) + _size(_companion(path))
+    return size and room_for(size)
 
 
 def _ours(pattern: str) -> list[Path]:

@@ -8,6 +8,7 @@ import math
 import mmap
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from acl_guard.errors import InputError
@@ -15,6 +16,7 @@ from acl_guard.ledger import folder
 from acl_guard.ledger.decode import read_snapshot
 from acl_guard.ledger.model import Coverage, Process
 from acl_guard.ledger.names import Names
+from acl_guard.ledger.remains import Remains
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime.core import ffi, lib
 
@@ -55,26 +57,47 @@ def seconds_dead(process: Process) -> float:
 def read(path: Path, *, resolve_native: bool = True) -> Snapshot:
     """One ledger file. Raises InputError for one that this version does not know."""
     with folder.opened(path) as descriptor:
-        alive = folder.is_held(descriptor)  # First: if it is dead, what we read is final.
-        size = os.fstat(descriptor).st_size
-        start = os.pread(descriptor, 8, 0)
-        magic, layout = (int.from_bytes(part, "little") for part in (start[:4], start[4:]))
-        if magic and (magic, layout) != (lib.AG_MAGIC, lib.AG_LAYOUT):
-            raise InputError(f"{path} is not a ledger that this version of acl_guard can read.")
-        if not magic or size < _HEADER_SIZE:
-            return _unwritten(path, alive=alive)
-        with (
-            mmap.mmap(descriptor, size, prot=mmap.PROT_READ) as mapping,
-            ffi.from_buffer(mapping) as memory,
-        ):
-            snapshot = read_snapshot(
-                path.stem,
-                ffi.cast("ag_header *", memory),
-                (size - _HEADER_SIZE) // ffi.sizeof("ag_slot"),
-                _names_of(path, resolve_native),
-                functools.partial(_read_names, path),
-                alive=alive,
-            )
+        if folder.is_held(descriptor):
+            snapshot = _read_live(path, descriptor, resolve_native)
+            if folder.is_held(descriptor):  # Or its names may have been packed meanwhile.
+                return snapshot
+    return read_remains(path, folder.remains_of(path), resolve_native=resolve_native)
+
+
+def read_remains(path: Path, remains: Remains, *, resolve_native: bool = True) -> Snapshot:
+    """What a dead process left at `path`, which need not be there any more."""
+    return _decode(
+        path, remains.ledger, _names_of(path, resolve_native), lambda: remains.names, alive=False
+    )
+
+
+def _read_live(path: Path, descriptor: int, resolve_native: bool) -> Snapshot:
+    try:
+        mapping = mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
+    except ValueError:  # It is empty.
+        return _unwritten(path, alive=True)
+    with mapping:
+        names = _names_of(path, resolve_native)
+        return _decode(path, mapping, names, lambda: folder.names_of(path), alive=True)
+
+
+def _decode(
+    path: Path,
+    content: bytes | mmap.mmap,
+    names: Names,
+    read_names: Callable[[], bytes],
+    *,
+    alive: bool,
+) -> Snapshot:
+    magic, layout = (int.from_bytes(content[at : at + 4], "little") for at in (0, 4))
+    if magic and (magic, layout) != (lib.AG_MAGIC, lib.AG_LAYOUT):
+        raise InputError(f"{path} is not a ledger that this version of acl_guard can read.")
+    if not magic or len(content) < _HEADER_SIZE:
+        return _unwritten(path, alive=alive)
+    slots = (len(content) - _HEADER_SIZE) // ffi.sizeof("ag_slot")
+    with ffi.from_buffer(content) as memory:
+        header = ffi.cast("ag_header *", memory)
+        snapshot = read_snapshot(path.stem, header, slots, names, read_names, alive=alive)
     peaks = (max(group.peak_count, group.peak_bytes) for group in snapshot.groups)
     if max([snapshot.step, *peaks]) >= 1 << 63:  # No recording could hold it.
         raise InputError(f"{path} is damaged: its totals are impossible. Delete it.")
@@ -84,12 +107,6 @@ def read(path: Path, *, resolve_native: bool = True) -> Snapshot:
 @functools.lru_cache(maxsize=128)
 def _names_of(_path: Path, resolve_native: bool) -> Names:
     return Names(resolve_native=resolve_native)
-
-
-def _read_names(ledger: Path) -> bytes:
-    with contextlib.suppress(OSError), folder.opened(ledger.with_suffix(".names")) as descriptor:
-        return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
-    return b""
 
 
 def _unwritten(path: Path, *, alive: bool) -> Snapshot:
@@ -102,5 +119,8 @@ def _unwritten(path: Path, *, alive: bool) -> Snapshot:
         time.time(),
         "live" if alive else "killed",
     )
-    gap = f"its ledger could not be written. Free some room in {path.parent}, or set ACL_GUARD_DIR"
+    gap = (
+        "its ledger could not be written, or someone has emptied it. If "
+        f"{path.parent} is full, set ACL_GUARD_DIR to a folder with room"
+    )
     return Snapshot(process, time.time(), coverage=Coverage(gaps={"no-ledger": gap}))

@@ -7,12 +7,20 @@ import os
 import re
 import socket
 import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from acl_guard.errors import InputError
 from acl_guard.ledger import folder, host
+from acl_guard.ledger.remains import Remains
 from acl_guard.ledger.snapshot import Snapshot
+
+_KEEP_BYTES = 2 << 20
+_QUIET_SECONDS = 0.25
 
 # Programs start these with a bare environment, and they neither use ACL nor run scripts that may.
 _SYSTEM_TOOL = re.compile(
@@ -23,7 +31,7 @@ _SYSTEM_TOOL = re.compile(
 
 
 class Job:
-    """Names a job's ledgers, and keeps them from being pruned until it is closed."""
+    """Names a job's ledgers, and keeps what the dead ones tell. Any thread may read it."""
 
     def __init__(self) -> None:
         self._folder = folder.trusted(create=True)
@@ -32,8 +40,14 @@ class Job:
         self._marker = self._folder / f"{self._id}.job"
         self.card = self._marker.with_suffix(".card")
         """A place for the simulated card that the job's processes share."""
-        self._ended: dict[Path, Snapshot] = {}
-        self._seen: set[Path] = set()
+        # Collecting has to keep up with dying workers, so it never waits for reading.
+        self._collecting, self._reading = threading.Lock(), threading.RLock()
+        self._last_look: object = None
+        self._uncollected: set[Path] = set()
+        self._collected: set[str] = set()
+        self._kept: list[tuple[bool, Path, int]] = []
+        self._unread: deque[tuple[Path, bytes]] = deque()
+        self._ended: list[Snapshot] = []
         self._unreadable: dict[Path, str] = {}
         try:
             self._file = os.open(self._marker, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
@@ -58,34 +72,42 @@ class Job:
         os.close(self._file)
         self._losses.close()
 
-    def snapshots(self, *, ended_only: bool = False) -> list[Snapshot]:
-        """Each process as it is now, or as it ended. Ledgers with no more to tell are deleted."""
-        live = []
-        for path in sorted(set(self._folder.glob(f"{self._id}-*.ledger")) - self._ended.keys()):
-            self._seen.add(path)
-            if ended_only and folder.is_in_use(path):
-                continue
-            try:
-                snapshot = host.read(path)
-            except (OSError, InputError) as error:
-                self._unreadable[path] = f"A ledger could not be read: {error}"
-                continue
-            self._unreadable.pop(path, None)
-            if snapshot.process.state == "live":
-                live.append(snapshot)
-            elif snapshot.process.state == "exited":
-                self._ended[path] = replace(snapshot, stream_ops=(), stream_ops_complete=False)
-                folder.remove(path)
-            elif "no-ledger" in snapshot.coverage.gaps:  # It may be about to take its lock.
-                live.append(snapshot)
-            else:
-                self._ended[path] = snapshot  # Its file stays, for restart advice and `doctor`.
-        return [*self._ended.values(), *live]
+    def collect(self) -> None:
+        """Move the ledgers of processes that have died into memory. Cheap enough to call often."""
+        # They can pile up only while new ones appear, which changes the folder.
+        with contextlib.suppress(OSError):
+            look = self._folder.stat().st_mtime_ns, time.monotonic() // _QUIET_SECONDS
+            if look != self._last_look:
+                self._last_look = look
+                self._collect()
+
+    def ended(self) -> list[Snapshot]:
+        """Each process that has been collected, as it ended."""
+        with self._reading:
+            while self._unread:
+                path, packed = self._unread.popleft()
+                with self._noting_failure(path):
+                    snapshot = host.read_remains(path, Remains.unpack(packed))
+                    if snapshot.process.state == "exited":
+                        snapshot = replace(snapshot, stream_ops=(), stream_ops_complete=False)
+                    self._ended.append(snapshot)
+            return list(self._ended)
+
+    def snapshots(self) -> list[Snapshot]:
+        """Each process as it is now, or as it ended."""
+        with self._reading:
+            live = []
+            for path in self._collect():
+                with self._noting_failure(path):
+                    live.append(host.read(path))
+            ended = self.ended()
+        gone = {snapshot.process.id for snapshot in ended}
+        return ended + [snapshot for snapshot in live if snapshot.process.id not in gone]
 
     def gaps(self) -> list[str]:
         """What the job may have done that none of its ledgers shows."""
         gaps = list(self._unreadable.values())
-        lost = any(not path.exists() for path in self._seen - self._ended.keys())
+        lost = any(not path.exists() for path in self._uncollected)
         if lost or not self._marker.exists() or not os.access(self._folder, os.W_OK):
             gaps.append(f"The ledger folder {self._folder} was emptied or locked during the run.")
         with contextlib.suppress(BlockingIOError):
@@ -101,3 +123,44 @@ class Job:
             for program in dict.fromkeys(started)
             if not _SYSTEM_TOOL.fullmatch(Path(program).name)
         ]
+
+    def _collect(self) -> list[Path]:
+        """Returns the ledgers that are left."""
+        with self._collecting:
+            names = (path.name for path in self._folder.glob(f"{self._id}-*.ledger"))
+            found = sorted(self._folder / name for name in names if name not in self._collected)
+            self._uncollected.update(found)
+            for path in found:
+                with contextlib.suppress(OSError, InputError):  # Reading it will tell of this.
+                    # An empty one takes no room, and may be about to take its lock.
+                    if path.lstat().st_size and not folder.is_in_use(path):
+                        self._take(path)
+            return [path for path in found if path in self._uncollected]
+
+    def _take(self, path: Path) -> None:
+        remains = folder.remains_of(path)
+        packed = remains.pack()
+        self._unread.append((path, packed))
+        self._collected.add(path.name)
+        self._uncollected.remove(path)
+        if remains.has_exited:
+            folder.remove(path)
+            return
+        # Restart advice and `doctor` look for the killed, above all those that held something.
+        try:
+            folder.replace(path, packed)
+        except OSError:
+            folder.remove(path)
+            return
+        self._kept.append((remains.has_handles, path, folder.room_for(len(packed))))
+        self._kept.sort(key=lambda entry: entry[0])
+        while sum(room for _, _, room in self._kept) > _KEEP_BYTES:
+            folder.remove(self._kept.pop(0)[1])
+
+    @contextlib.contextmanager
+    def _noting_failure(self, path: Path) -> Iterator[None]:
+        self._unreadable.pop(path, None)
+        try:
+            yield
+        except (OSError, InputError) as error:
+            self._unreadable[path] = f"A ledger could not be read: {error}"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from acl_guard.errors import AclGuardError
-from acl_guard.ledger import decode
+from acl_guard.ledger import decode, folder
 from acl_guard.ledger.findings import read_coverage, read_findings
 from acl_guard.ledger.model import Coverage, Finding, Group, Site
 from acl_guard.ledger.names import Names
@@ -20,6 +21,10 @@ from acl_guard.runtime.frameworks import running_torch_npu
 
 GateFilter = Callable[[int, int], bool]
 """Whether something that happened under a gate's number, at a serial, is wanted."""
+
+# Without `acl-guard run`, nothing else clears up after workers that use no guard.
+folder.prune_if_crowded()
+os.register_at_fork(after_in_parent=folder.prune_if_crowded)
 
 
 def snapshot(*, ask_torch: bool = True) -> Snapshot:

@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 from ledgers import BUSY, running, save
@@ -138,17 +139,25 @@ def test_dead_ledgers_go_after_a_day_and_live_ones_never(tmp_path, home, prune_a
         assert {path.stem for path in home.iterdir()} == {live.ledger.stem}
 
 
-def test_past_the_size_limit_the_oldest_go_but_not_at_once(home, prune_after):
+def test_past_the_size_limit_the_oldest_go(home):
     home.mkdir()
     paths = []
-    for _ in range(4):
-        paths.append(save(home, b"x", b""))
-        os.truncate(paths[-1].with_suffix(".names"), 12 * MIB)
-        folder.prune()
-        time.sleep(0.02)
-    assert folder.ledgers() == sorted(paths)
-    prune_after(HOUR)
+    for hours in (4, 3, 2, 1):
+        paths.append(save(home, b"x", os.urandom(5 * MIB // 4)))
+        folder.seconds_dead(paths[-1])
+        os.utime(paths[-1], (0, time.time() - hours * HOUR))
+    folder.prune()
     assert {path.stem for path in home.iterdir()} == {path.stem for path in paths[2:]}
+    assert folder.seconds_dead(paths[2]) >= 2 * HOUR
+
+
+def test_a_large_dead_ledger_is_packed_and_tells_the_same(tmp_path, home):
+    with running(tmp_path, home) as process:
+        process.run("for _ in range(60_000): acl.rt.malloc(64, 0)")
+    before = host.read_pid(process.pid)
+    folder.prune()
+    assert sum(path.stat().st_size for path in home.iterdir()) < 2 * MIB
+    assert replace(host.read_pid(process.pid), time=before.time) == before
 
 
 def test_a_running_job_keeps_its_dead_ledgers(tmp_path, home, prune_after):
