@@ -75,9 +75,10 @@ def test_without_the_leaker_the_job_is_clean_and_with_it_the_leak_is_found(job):
     ],
 )
 def test_a_full_folder(job, tmpfs, options, said):
-    # A file of the script's own takes whatever inode is left, as `run` may tidy up meanwhile.
-    hog = 'for n in 1 2 3 4 5; do ln "$ACL_GUARD_DIR"/*.names "$ACL_GUARD_DIR/$n" || :; done'
-    done = job(f"{hog if 'inodes' in options else ':'}; leaker {BLOCKS}", tmpfs(options))
+    # Once `run` has taken the first ledger away, files of the script's own take its place.
+    script = f"""cd "$ACL_GUARD_DIR"; while ls *.ledger >/dev/null 2>&1; do sleep 0.01; done
+        head -c 192K /dev/zero >hog; touch 1 2 3 4 5 || :; leaker {BLOCKS}"""
+    done = job(script, tmpfs(options))
     assert done.report["verdict"] == "incomplete"
     assert said in " ".join(done.stderr.split())
 
