@@ -58,17 +58,16 @@ static aclError begin_build(aclmdlRI *result, uint32_t flag) {
     Context *context;
     REQUIRE(result != NULL);
     if (flag)
-        return fail(RT_PARAM_INVALID, "the flag must be 0");
+        return fail_leaving(ERROR_TEXT | LOG_LINES, RT_PARAM_INVALID, "the flag must be 0");
     TRY(current_context(&context));
     *result = graph_open(context, false);
     return OK;
 }
 
-static aclError built_graph(aclmdlRI handle, Graph **graph) {
-    TRY(object_get(GRAPH, handle, graph));
-    if ((*graph)->is_captured)
-        return fail(RT_PARAM_INVALID, "the graph is a captured one");
-    return graph_in_context(handle, graph);
+static aclError check_built(aclmdlRI handle) {
+    Graph *graph;
+    TRY(object_get(GRAPH, handle, &graph));
+    return graph->is_captured ? fail(RT_PARAM_INVALID, "the graph is a captured one") : OK;
 }
 
 static aclError bind_stream(aclmdlRI handle, aclrtStream stream_handle, uint32_t flag) {
@@ -76,16 +75,18 @@ static aclError bind_stream(aclmdlRI handle, aclrtStream stream_handle, uint32_t
     Stream *stream;
     REQUIRE(handle != NULL);
     if (flag != HEAD_STREAM && flag != ACTIVATED_STREAM)
-        return fail(RT_PARAM_INVALID, "0x%x is not a flag for binding", flag);
-    TRY(stream_get(stream_handle, &stream));
-    if (!(stream->flags & STREAM_PERSISTENT))
+        return fail_leaving(ERROR_TEXT | LOG_LINES, RT_PARAM_INVALID,
+                            "0x%x is not a flag for binding", flag);
+    TRY(stream_given(stream_handle, &stream));
+    if (stream_handle && !(stream->flags & STREAM_PERSISTENT))
         return fail(RT_PARAM_INVALID, "only a PERSISTENT stream can be bound");
     if (stream->bound_to)
         return fail(RT_STREAM_MODEL, "stream %u is already bound", stream->id);
+    TRY(check_built(handle));
     TRY(check_not_capturing(stream));
-    if (stream->stops_on_failure)
-        return fail(RT_FEATURE_NOT_SUPPORT, "a stream that stops on failure cannot be bound");
-    TRY(built_graph(handle, &graph));
+    if (!stream_handle || stream->stops_on_failure)
+        return fail(RT_FEATURE_NOT_SUPPORT, "the stream is the default one, or stops on failure");
+    TRY(graph_in_context(handle, &graph));
     TRY(check_stream_context(stream));
     stream->bound_to = graph;
     stream->is_head = flag == HEAD_STREAM;
@@ -96,9 +97,10 @@ static aclError unbind_stream(aclmdlRI handle, aclrtStream stream_handle) {
     Graph *graph;
     Stream *stream;
     REQUIRE(handle != NULL);
-    TRY(stream_get(stream_handle, &stream));
+    TRY(stream_given(stream_handle, &stream));
+    TRY(check_built(handle));
     TRY(check_not_capturing(stream));
-    TRY(built_graph(handle, &graph));
+    TRY(graph_in_context(handle, &graph));
     if (stream->bound_to != graph)
         return fail(RT_STREAM_MODEL, "stream %u is not bound to that graph", stream->id);
     unbind(stream);
@@ -106,13 +108,16 @@ static aclError unbind_stream(aclmdlRI handle, aclrtStream stream_handle) {
 }
 
 static aclError end_tasks(aclmdlRI handle, aclrtStream stream_handle) {
+    Context *context;
     Graph *graph;
     Stream *stream;
     REQUIRE(handle != NULL);
-    TRY(stream_get(stream_handle, &stream));
+    TRY(stream_given(stream_handle, &stream));
+    TRY(current_context(&context));
+    TRY(check_built(handle));
     TRY(check_not_capturing(stream));
     TRY(check_stream_context(stream));
-    TRY(built_graph(handle, &graph));
+    TRY(graph_in_context(handle, &graph));
     if (stream->bound_to != graph)
         return fail(RT_INTERNAL_ERROR, "stream %u is not bound to that graph", stream->id);
     graph->last_stream = stream;
@@ -122,7 +127,8 @@ static aclError end_tasks(aclmdlRI handle, aclrtStream stream_handle) {
 static aclError end_build(aclmdlRI handle, const void *reserved) {
     Graph *graph;
     REQUIRE(reserved == NULL);
-    TRY(built_graph(handle, &graph));
+    TRY(check_built(handle));
+    TRY(graph_in_context(handle, &graph));
     graph->state = COMPLETE;
     return OK;
 }
@@ -132,7 +138,8 @@ static aclError execute_now(aclmdlRI handle, int32_t timeout) {
     Stream *stream;
     REQUIRE(handle != NULL);
     TRY(check_timeout(timeout));
-    TRY(built_graph(handle, &graph));
+    TRY(check_built(handle));
+    TRY(graph_in_context(handle, &graph));
     TRY(stream_get(NULL, &stream));
     TRY(run_bound_streams(graph, stream));
     return run_until(stream, stream->submitted, deadline_after(timeout));

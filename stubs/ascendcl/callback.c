@@ -1,6 +1,9 @@
 /* Host functions, which run on a thread of the runtime's, and callbacks, which run on the thread
- * that the program subscribed. Either holds up its stream until it returns. */
+ * that the program subscribed. All but a NO_BLOCK callback hold up their stream until they return.
+ */
 #include "work.h"
+
+#include <stdlib.h>
 
 /* A program may wait for a host function by means of its own, so one cannot be put off for ever. */
 #define HOST_FUNCTION_DELAY 0.05
@@ -8,6 +11,8 @@
 typedef struct {
     Object object;
     Stream *stream;
+    bool is_ready; /* It has callbacks for the aclrtProcessReport call under way. */
+    Tasks posted;  /* NO_BLOCK callbacks that the stream has gone past. */
 } Subscription;
 
 /* Only the serving thread may run these tasks. Another that needs one says so, and waits. */
@@ -16,6 +21,23 @@ static Outcome ask_host_thread(Task *task) {
         announce_change();
     task->is_needed = true;
     return BLOCKED;
+}
+
+static Outcome post(Task *task) {
+    Subscription *subscription = (Subscription *)task->stream->subscription;
+    if (subscription) {
+        Task *posted = must(malloc(sizeof *posted));
+        *posted = *task;
+        TAILQ_INSERT_TAIL(&subscription->posted, posted, in_stream);
+    }
+    return RAN;
+}
+
+static Task take_posted(Subscription *subscription) {
+    Task *first = TAILQ_FIRST(&subscription->posted), task = *first;
+    TAILQ_REMOVE(&subscription->posted, first, in_stream);
+    free(first);
+    return task;
 }
 
 static void release_host_function(Task *task) {
@@ -28,6 +50,7 @@ static void release_callback(Task *task) {
 
 static const TaskType host_function = {ask_host_thread, release_host_function};
 static const TaskType callback = {ask_host_thread, release_callback};
+static const TaskType posting = {post, release_callback};
 
 /* The stream's first task, if it is of that type and free to run. */
 static Task *runnable(const Stream *stream, const TaskType *type) {
@@ -36,17 +59,21 @@ static Task *runnable(const Stream *stream, const TaskType *type) {
     return task && task->type == type && !is_stopped ? task : NULL;
 }
 
-/* Call the stream's first task. Blocks; the caller holds the stream. */
-static void call_first(Stream *stream) {
-    const Task task = *TAILQ_FIRST(&stream->tasks);
+/* Blocks. */
+static void call_out(Task task) {
     const char *caller = current_function();
-    stream->hosting = true;
     sim.host_calls++;
     sim.hosting_threads++;
     unlock();
     task.function(task.argument);
     enter(caller);
     sim.hosting_threads--;
+}
+
+/* Call the stream's first task. Blocks; the caller holds the stream. */
+static void call_first(Stream *stream) {
+    stream->hosting = true;
+    call_out(*TAILQ_FIRST(&stream->tasks));
     stream->hosting = false;
     if (stream->object.open)
         finish_first(stream);
@@ -90,16 +117,19 @@ static aclError queue_host_function(Stream *stream, const Step *step) {
 }
 
 static void on_subscription_close(Object *object) {
-    ((Subscription *)object)->stream->subscription = NULL;
+    Subscription *subscription = (Subscription *)object;
+    while (!TAILQ_EMPTY(&subscription->posted))
+        take_posted(subscription);
+    subscription->stream->subscription = NULL;
     announce_change();
 }
 
-/* A stream's first host function subscribes it to a thread of the runtime's, for good. */
 static void open_subscription(Stream *stream, uint64_t thread, bool by_runtime) {
     Subscription *subscription = object_new(SUBSCRIPTION, sizeof *subscription, NO_DEVICE);
     object_set_internal(&subscription->object, by_runtime);
     subscription->object.on_close = on_subscription_close;
     subscription->stream = stream;
+    TAILQ_INIT(&subscription->posted);
     stream->subscription = &subscription->object;
     stream->subscriber = thread;
 }
@@ -116,32 +146,44 @@ static aclError stream_served(aclrtStream handle, bool by_runtime, Stream **stre
 
 static aclError queue_callback(Stream *stream, const Step *step) {
     TRY(make_room(stream));
-    submit_call(stream, &callback, step);
+    submit_call(stream, step->blocks ? &callback : &posting, step);
     stream->callbacks++;
     return OK;
 }
 
-static aclError launch(aclrtStream handle, aclrtCallback function, void *argument,
-                       bool by_runtime) {
+/* A stream with no subscriber gets a thread of the runtime's, for good. In a capture that goes to
+ * the graph's own stream. */
+static aclError add_call(Stream *stream, Step step) {
+    if (!stream->subscription && !stream->capture)
+        open_subscription(stream, 0, true);
+    bool is_hosted = stream->capture || stream->subscription->internal;
+    step.queue = is_hosted ? queue_host_function : queue_callback;
+    return add_step(stream, step);
+}
+
+static void do_nothing(void *unused) {}
+
+/* Hold the stream up as one of the runtime's own host functions does. */
+aclError add_runtime_call(Stream *stream) {
+    return add_call(stream, (Step){.function = do_nothing, .blocks = true});
+}
+
+static aclError launch(aclrtStream handle, Step step, bool by_runtime) {
     Stream *stream;
-    if (!function)
+    if (!step.function)
         return fail(RT_PARAM_INVALID, "the function is NULL");
     TRY(stream_served(handle, by_runtime, &stream));
     TRY(check_stream_context(stream));
     if (!stream->subscription && !by_runtime)
         return fail(RT_STREAM_NO_CB_REG, "no thread is subscribed to stream %u", stream->id);
-    if (!stream->subscription)
-        open_subscription(stream, 0, true);
-    bool is_hosted = stream->subscription->internal || stream->capture;
-    Step step = {is_hosted ? queue_host_function : queue_callback, .function = function,
-                 .argument = argument};
-    return add_step(stream, step);
+    return add_call(stream, step);
 }
 
 static aclError launch_callback(aclrtCallback function, void *argument, int block_type,
                                 aclrtStream handle) {
     REQUIRE(block_type == 0 || block_type == 1);
-    return launch(handle, function, argument, false);
+    return launch(handle, (Step){.function = function, .argument = argument, .blocks = block_type},
+                  false);
 }
 
 static bool serves_another_device(uint64_t thread, int device) {
@@ -179,9 +221,8 @@ static aclError unsubscribe(uint64_t thread, aclrtStream handle) {
     return OK;
 }
 
-/* Bring one of this thread's streams as far as its next callback. `ready` is NULL if none can be.
- */
-static aclError find_callback(Stream **ready) {
+/* Bring this thread's streams as far as their callbacks. */
+static aclError find_callbacks(void) {
     Subscription *subscription;
     bool is_subscribed = false;
     EACH(subscription, SUBSCRIPTION) {
@@ -191,29 +232,48 @@ static aclError find_callback(Stream **ready) {
         is_subscribed = true;
         while (stream->callbacks && advance_afresh(stream))
             continue;
-        if (runnable(stream, &callback))
-            *ready = stream;
+        subscription->is_ready = !TAILQ_EMPTY(&subscription->posted) || runnable(stream, &callback);
     }
     return is_subscribed ? OK : fail(RT_THREAD_SUBSCRIBE, "this thread has no subscribed stream");
+}
+
+static Subscription *next_ready(void) {
+    Subscription *subscription;
+    EACH(subscription, SUBSCRIPTION) {
+        if (subscription->is_ready && subscription->stream->subscriber == (uint64_t)pthread_self())
+            break;
+    }
+    return subscription;
+}
+
+/* Run the callbacks that one stream has reached. Blocks. */
+static void run_callbacks(Subscription *subscription) {
+    Stream *stream = object_hold(subscription->stream);
+    object_hold(subscription);
+    subscription->is_ready = false;
+    while (!TAILQ_EMPTY(&subscription->posted))
+        call_out(take_posted(subscription));
+    if (subscription->object.open && runnable(stream, &callback))
+        call_first(stream);
+    object_drop(subscription);
+    object_drop(stream);
 }
 
 static aclError process_report(int32_t timeout) {
     REQUIRE(timeout == -1 || timeout > 0);
     double deadline = deadline_after(timeout);
-    Stream *stream = NULL;
     do
-        TRY(find_callback(&stream));
-    while (!stream && await_change(deadline));
-    if (!stream)
-        return RT_REPORT_TIMEOUT;
-    object_hold(stream);
-    call_first(stream);
-    object_drop(stream);
+        TRY(find_callbacks());
+    while (!next_ready() && await_change(deadline));
+    if (!next_ready())
+        return fail_leaving(LAST_ERROR, RT_REPORT_TIMEOUT, "no callback arrived");
+    for (Subscription *ready; (ready = next_ready());)
+        run_callbacks(ready);
     return OK;
 }
 
 API aclError aclrtLaunchHostFunc(aclrtStream stream, aclrtCallback fn, void *args) {
-    return CALL(launch(stream, fn, args, true));
+    return CALL(launch(stream, (Step){.function = fn, .argument = args, .blocks = true}, true));
 }
 
 API aclError aclrtLaunchCallback(aclrtCallback fn, void *userData, int blockType,

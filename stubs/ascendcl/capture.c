@@ -7,20 +7,6 @@ enum { NO_CAPTURE = CAPTURE_RELAXED + 1 };
 static _Thread_local int tolerance = CAPTURE_GLOBAL; /* From aclmdlRICaptureThreadExchangeMode. */
 static _Thread_local int begun[NO_CAPTURE];          /* This thread's captures, by mode. */
 
-static Graph *capture_of(const Event *event) {
-    Graph *graph = NULL;
-    if (event->capture && sim.captures)
-        EACH(graph, GRAPH) {
-            if (graph->origin && graph->serial == event->capture)
-                break;
-        }
-    return graph;
-}
-
-bool is_being_captured(const Event *event) {
-    return capture_of(event) != NULL;
-}
-
 static int strictest_mode_in(const Context *context) {
     Graph *graph;
     int mode = NO_CAPTURE;
@@ -42,8 +28,17 @@ bool capture_forbids_blocking(const Context *context) {
     return mode == CAPTURE_GLOBAL || (!begun[CAPTURE_GLOBAL] && begun[CAPTURE_THREAD_LOCAL]);
 }
 
+/* A captured record only orders steps, and they are already in order. */
+static aclError skip_record(Stream *stream, const Step *step) {
+    return OK;
+}
+
+/* The end frees every event that the capture recorded, even one that another has recorded since. */
 void stop_capturing(Graph *graph) {
     Stream *stream;
+    for (size_t index = 0; index < graph->step_count; index++)
+        if (graph->steps[index].queue == skip_record)
+            ((Event *)graph->steps[index].subject)->capture = NULL;
     EACH(stream, STREAM) {
         if (stream->capture == graph)
             stream->capture = NULL;
@@ -72,7 +67,8 @@ static aclError join(Graph *graph, Stream *stream) {
 }
 
 void capture_record(Event *event, Stream *stream) {
-    event->capture = stream->capture->serial;
+    add_step(stream, (Step){skip_record, .subject = &event->object});
+    event->capture = stream->capture;
     event->captured_record = ++sim.serial;
     stream->tail = (Tail){.record = event->captured_record};
 }
@@ -98,7 +94,7 @@ static aclError follow_record(Graph *graph, const Event *event, Stream *waiter) 
 
 /* Wait for an event that is being captured. A failure spoils the captures of both. */
 aclError capture_wait(Event *event, Stream *stream) {
-    Graph *graph = capture_of(event);
+    Graph *graph = event->capture;
     TRY(check_capturable(stream));
     if (stream->object.internal)
         return fail(RT_STREAM_CAPTURE_IMPLICIT, "the default stream cannot join a capture");

@@ -6,13 +6,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { LAST_COPY_KIND = 7, OLD_ALIGNMENT = 64 };
+enum { TO_DEVICE = 1, FROM_DEVICE = 2, BY_ADDRESS = 4, STAGED_TO_DEVICE = 5, OLD_ALIGNMENT = 64 };
 
 static const char *verb(const Transfer *transfer) {
     return transfer->source ? "copy" : "memset";
 }
 
-static bool overlaps(const char *first, size_t first_size, const char *second, size_t second_size) {
+bool overlaps(const char *first, size_t first_size, const char *second, size_t second_size) {
     return (uintptr_t)first - (uintptr_t)second < second_size ||
            (uintptr_t)second - (uintptr_t)first < first_size;
 }
@@ -195,14 +195,21 @@ static bool is_pageable(const Transfer *transfer) {
     return !transfer->target_block || (transfer->source && !transfer->source_block);
 }
 
-static aclError check_queueable(const Transfer *transfer) {
-    if (!transfer->source ||
-        is_on_host(transfer->source_block) != is_on_host(transfer->target_block))
-        return OK;
-    if (is_on_host(transfer->source_block))
-        return fail(RT_FEATURE_NOT_SUPPORT, "a copy from host to host cannot be asynchronous");
-    if (((uintptr_t)transfer->source | (uintptr_t)transfer->target) % OLD_ALIGNMENT &&
-        !cann_has(QUEUES_UNALIGNED_COPIES))
+/* The addresses overrule the direction given, unless one is pageable: that could be anywhere. */
+static aclError check_direction(const Transfer *transfer) {
+    int found = (is_on_host(transfer->source_block) ? 0 : FROM_DEVICE) |
+                (is_on_host(transfer->target_block) ? 0 : TO_DEVICE);
+    int known =
+        (transfer->source_block ? FROM_DEVICE : 0) | (transfer->target_block ? TO_DEVICE : 0);
+    int direction =
+        is_pageable(transfer) && transfer->direction < BY_ADDRESS ? transfer->direction : found;
+    if (transfer->direction == STAGED_TO_DEVICE ? found != TO_DEVICE : (direction ^ found) & known)
+        return fail(RT_PARAM_INVALID, "the copy's kind, %d, does not suit its addresses",
+                    transfer->direction);
+    if (!direction)
+        return decline("a copy from host to host cannot be asynchronous");
+    if (found == (FROM_DEVICE | TO_DEVICE) && !cann_has(QUEUES_UNALIGNED_COPIES) &&
+        ((uintptr_t)transfer->source | (uintptr_t)transfer->target) % OLD_ALIGNMENT)
         return fail(RT_ADDR_UNALIGNED, "a queued copy within a device needs 64-byte alignment");
     return OK;
 }
@@ -236,11 +243,14 @@ static aclError check_arguments(const Transfer *transfer, size_t limit) {
 
 static aclError transfer_now(Transfer transfer, size_t limit) {
     Context *context;
-    TRY(check_arguments(&transfer, limit));
+    TRY(check_arguments(&transfer, transfer.source ? limit : SIZE_MAX));
+    if (transfer.source == transfer.target)
+        return OK;
     TRY(current_context(&context));
     if (capture_forbids_blocking(context))
         return fail(RT_CAPTURE_MODE_NOT_SUPPORT, "a synchronous %s during a capture is refused",
                     verb(&transfer));
+    TRY(check_arguments(&transfer, limit)); /* The driver checks a memset's limit, last. */
     TRY(locate_ends(&transfer));
     move_bytes(&transfer);
     return OK;
@@ -252,16 +262,24 @@ static aclError transfer_later(Transfer transfer, size_t limit, aclrtStream hand
     TRY(check_arguments(&transfer, limit));
     TRY(stream_get(handle, &stream));
     TRY(current_context(&context));
+    if (!transfer.source)
+        TRY(check_stream_context(stream));
     transfer.mark = observer_mark();
     transfer.finishes_if_pageable |= cann_has(FINISHES_PAGEABLE_COPIES);
     TRY(locate_ends(&transfer));
-    TRY(check_queueable(&transfer));
+    if (transfer.source)
+        TRY(check_direction(&transfer));
+    if (transfer.source == transfer.target)
+        return OK;
     if (is_pageable(&transfer) && stream->capture)
         return fail(RT_PARAM_INVALID, "a copy of pageable memory cannot be captured");
     if (is_pageable(&transfer) && capture_forbids_blocking(context))
         return fail(RT_CAPTURE_MODE_BLOCK_ASYNC,
                     "a copy of pageable memory blocks during a capture");
-    TRY(check_stream_context(stream));
+    if (!is_pageable(&transfer) || !transfer.finishes_if_pageable)
+        TRY(check_stream_context(stream));
+    else if (stream->context != context) /* As a synchronise does. */
+        bind_thread(context, false);
     return add_step(stream, (Step){queue_transfer, .transfer = transfer});
 }
 
@@ -275,9 +293,10 @@ static aclError copy(void *target, size_t limit, const void *source, size_t coun
     if (!count)
         return check_empty();
     REQUIRE(source != NULL);
-    REQUIRE(kind >= 0 && kind <= LAST_COPY_KIND);
+    REQUIRE(kind >= 0 && kind <= STAGED_TO_DEVICE);
     Transfer transfer = {.target = target,
                          .source = source,
+                         .direction = kind,
                          .count = count,
                          .finishes_if_pageable = finishes_if_pageable};
     return stream ? transfer_later(transfer, limit, *stream) : transfer_now(transfer, limit);

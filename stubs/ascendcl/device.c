@@ -30,6 +30,11 @@ aclError bound_context(Context **context) {
     return OK;
 }
 
+/* Whether another thread has reset this thread's device, and no call here has noticed yet. */
+bool has_lost_device(void) {
+    return current.context && !current.serial && !object_find(CONTEXT, (uintptr_t)current.context);
+}
+
 static aclError set_device(int32_t device);
 
 /* Under `defaultDevice`, a thread with no context sets that device, unseen by the program. */
@@ -167,6 +172,11 @@ static aclError reset_device(int32_t device, bool force) {
     return OK;
 }
 
+static aclError force_reset(int32_t device) {
+    aclError error = reset_device(device, true);
+    return error ? fail_leaving(ERROR_TEXT | LOG_LINES, error, "device %d is not set", device) : OK;
+}
+
 static aclError create_context(aclrtContext *handle, int32_t device) {
     Context *context = NULL;
     REQUIRE(handle != NULL);
@@ -202,18 +212,18 @@ static aclError set_current_context(aclrtContext handle) {
 static aclError get_current_context(aclrtContext *handle) {
     Context *context = NULL;
     REQUIRE(handle != NULL);
-    aclError error = bound_context(&context);
-    if (error && cann_has(REFUSES_NO_CONTEXT))
-        return error;
+    if (bound_context(&context) && cann_has(REFUSES_NO_CONTEXT))
+        return fail_leaving(NO_TRACE, RT_CONTEXT_NULL, "this thread has no context");
     *handle = context;
     return OK;
 }
 
-static aclError get_device(int32_t *device) {
+/* Answers without setting the default device. */
+aclError get_device(int32_t *device) {
     Context *context = NULL;
     REQUIRE(device != NULL);
     if (bound_context(&context) && !sim.has_default_device)
-        return RT_CONTEXT_NULL;
+        return fail_leaving(NO_TRACE, RT_CONTEXT_NULL, "this thread has no context");
     *device = context ? context->object.device : sim.default_device;
     return OK;
 }
@@ -246,7 +256,7 @@ API aclError aclrtResetDevice(int32_t deviceId) {
 }
 
 API aclError aclrtResetDeviceForce(int32_t deviceId) {
-    return CALL(reset_device(deviceId, true));
+    return CALL(force_reset(deviceId));
 }
 
 API aclError aclrtGetDevice(int32_t *deviceId) {

@@ -40,13 +40,15 @@ static const Wording wordings[] = {
 
 static _Thread_local struct {
     char detail[512], text[2048];
+    unsigned traces;
     bool unread;
     aclError last;
 } error;
 
 /* Say why the current call fails. */
-void explain(const char *format, ...) {
+void explain(unsigned traces, const char *format, ...) {
     va_list arguments;
+    error.traces = traces;
     va_start(arguments, format);
     vsnprintf(error.detail, sizeof error.detail, format, arguments);
     va_end(arguments);
@@ -122,8 +124,13 @@ static bool is_from_runtime(aclError code) {
     return code / 1000 % 100 == 7;
 }
 
-/* Log the failure, and put its text after the first `kept` characters of the earlier text. */
+/* Leave the failure's traces. Its text goes after the first `kept` characters of the earlier text.
+ */
 static void report(const char *function, aclError code, size_t kept) {
+    if (error.traces & LAST_ERROR && is_from_runtime(code))
+        error.last = code;
+    if (!(error.traces & ERROR_TEXT))
+        return;
     const Wording *wording = wordings;
     while (wording->code && wording->code != code)
         wording++;
@@ -136,24 +143,13 @@ static void report(const char *function, aclError code, size_t kept) {
              getpid(), stamp, wording->heading, error.detail, inner_name, wording->description,
              function);
     error.unread = true;
-    if (is_from_runtime(code))
-        error.last = code;
-    write_plog(inner_name, code, wording, stamp);
+    if (error.traces & LOG_LINES)
+        write_plog(inner_name, code, wording, stamp);
 }
 
 /* Make the failure of `function` visible to aclGetRecentErrMsg, aclrtGetLastError and the plog. */
 void publish_error(const char *function, aclError code) {
-    bool is_answer = code == REPEAT_INITIALIZE || code == RT_REPORT_TIMEOUT ||
-                     (code == RT_CONTEXT_NULL && (strcmp(function, "aclrtGetDevice") == 0 ||
-                                                  strcmp(function, "aclrtGetCurrentContext") == 0));
-    if (!is_answer)
-        report(function, code, 0);
-}
-
-/* A real library would lack the symbol, so there is no log line and no last error. */
-void publish_absence(const char *function) {
-    snprintf(error.text, sizeof error.text, "CANN %s has no %s.\n", settings.cann->name, function);
-    error.unread = true;
+    report(function, code, 0);
 }
 
 /* The vendor asks the device for its messages, which needs a context as any other call does. */

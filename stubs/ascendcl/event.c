@@ -4,8 +4,8 @@
 enum { COMBINABLE_FLAGS = EVENT_SYNC | EVENT_PLAIN };
 
 static aclError unsupported(const Event *event) {
-    return fail(RT_FEATURE_NOT_SUPPORT, "%s event with flag 0x%x does not support this operation",
-                event->is_ex ? "an Ex" : "an", event->flags);
+    return decline("%s event with flag 0x%x does not support this operation",
+                   event->is_ex ? "an Ex" : "an", event->flags);
 }
 
 static EventModel model_for(uint32_t flags, bool is_ex) {
@@ -82,13 +82,11 @@ static aclError record_event(aclrtEvent handle, aclrtStream stream_handle) {
 static aclError wait_event(aclrtStream stream_handle, aclrtEvent handle, int32_t seconds) {
     Event *event;
     Stream *stream;
-    if (seconds < 0)
-        return fail(RT_PARAM_INVALID, "timeout=%d is below 0", seconds);
     TRY(queueable_event(handle, &event));
     if (event->model == UNWAITABLE)
         return unsupported(event);
     TRY(stream_for(event, stream_handle, &stream));
-    if (is_being_captured(event))
+    if (event->capture)
         return capture_wait(event, stream);
     if (is_captured_on(stream, event) && !event->is_ex)
         return unsupported(event);
@@ -100,6 +98,14 @@ static aclError wait_event(aclrtStream stream_handle, aclrtEvent handle, int32_t
     if (!event->latest && !(event->flags & (EVENT_SYNC | EVENT_EXTERNAL)))
         return fail(RT_PARAM_INVALID, "the event has not been recorded");
     return add_step(stream, (Step){queue_wait, &event->object, .seconds = (uint32_t)seconds});
+}
+
+static aclError wait_event_for(aclrtStream stream, aclrtEvent handle, int32_t seconds) {
+    if (seconds < 0)
+        return fail_leaving(ERROR_TEXT | LOG_LINES, RT_PARAM_INVALID, "timeout=%d is below 0",
+                            seconds);
+    return handle ? wait_event(stream, handle, seconds)
+                  : fail(RT_PARAM_INVALID, "the event is NULL");
 }
 
 static aclError reset_event(aclrtEvent handle, aclrtStream stream_handle) {
@@ -131,13 +137,21 @@ static aclError destroy_event(aclrtEvent handle) {
     return OK;
 }
 
-static aclError observable_event(aclrtEvent handle, Event **event) {
-    TRY(object_get(EVENT, handle, event));
-    if ((*event)->flags == EVENT_EXTERNAL)
-        return unsupported(*event);
-    if (is_being_captured(*event))
+static aclError check_not_captured(const Event *event) {
+    if (event->capture)
         return fail(RT_EVENT_CAPTURED, "the event was recorded in a capture that has not ended");
     return OK;
+}
+
+static aclError observable_event(aclrtEvent handle, Event **event) {
+    TRY(object_get(EVENT, handle, event));
+    return (*event)->flags == EVENT_EXTERNAL ? unsupported(*event) : check_not_captured(*event);
+}
+
+/* For the older queries, which no Ex event answers. */
+static aclError queryable_event(aclrtEvent handle, Event **event) {
+    TRY(object_get(EVENT, handle, event));
+    return (*event)->is_ex || (*event)->flags == EVENT_EXTERNAL ? unsupported(*event) : OK;
 }
 
 /* The stream on which the latest record is still queued, or NULL. */
@@ -147,8 +161,9 @@ static Stream *pending_on(const Event *event) {
 
 static aclError synchronize_event(aclrtEvent handle, int32_t timeout) {
     Event *event;
-    TRY(observable_event(handle, &event));
+    REQUIRE(handle != NULL || timeout < -1);
     TRY(check_timeout(timeout));
+    TRY(observable_event(handle, &event));
     Stream *stream = pending_on(event);
     if (!stream)
         return OK;
@@ -175,9 +190,7 @@ static aclError query_recorded(aclrtEvent handle, int *complete) {
 static aclError query_event(aclrtEvent handle, int *not_ready) {
     Event *event;
     REQUIRE(not_ready != NULL);
-    TRY(observable_event(handle, &event));
-    if (event->is_ex)
-        return unsupported(event);
+    TRY(queryable_event(handle, &event));
     *not_ready = !event->latest || pending_on(event);
     return nudge(pending_on(event));
 }
@@ -186,9 +199,7 @@ static aclError query_waits(aclrtEvent handle, int *not_ready) {
     Event *event;
     Task *wait;
     REQUIRE(not_ready != NULL);
-    TRY(observable_event(handle, &event));
-    if (event->is_ex)
-        return unsupported(event);
+    TRY(queryable_event(handle, &event));
     *not_ready = !TAILQ_EMPTY(&event->waits);
     TAILQ_FOREACH(wait, &event->waits, of_event) {
         if (advance_afresh(wait->stream))
@@ -201,8 +212,12 @@ static aclError query_waits(aclrtEvent handle, int *not_ready) {
 static aclError elapsed_time(float *milliseconds, aclrtEvent from, aclrtEvent to) {
     Event *start, *end;
     REQUIRE(milliseconds != NULL);
-    TRY(observable_event(from, &start));
-    TRY(observable_event(to, &end));
+    TRY(object_get(EVENT, from, &start));
+    TRY(object_get(EVENT, to, &end));
+    TRY(check_not_captured(start));
+    TRY(check_not_captured(end));
+    if ((start->flags | end->flags) & (EVENT_EXTERNAL | EVENT_IPC))
+        return decline("an EXTERNAL or IPC event has no time");
     if (!start->latest || !end->latest)
         return fail(RT_INTERNAL_ERROR, "an event has not been recorded");
     if (!start->latest->time || !end->latest->time)
@@ -215,6 +230,8 @@ static aclError get_event_id(aclrtEvent handle, uint32_t *id) {
     Event *event;
     REQUIRE(id != NULL);
     TRY(object_get(EVENT, handle, &event));
+    if (event->flags == EVENT_IPC)
+        return unsupported(event);
     if (!event->has_id && !(event->latest && event->latest->id_users))
         return fail(RT_INTERNAL_ERROR, "the event holds no ID");
     *id = event->has_id ? event->id : event->latest->id;
@@ -262,7 +279,7 @@ API aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
 
 API aclError aclrtStreamWaitEventWithTimeout(aclrtStream stream, aclrtEvent event,
                                              int32_t timeout) {
-    return CALL(wait_event(stream, event, timeout));
+    return CALL(wait_event_for(stream, event, timeout));
 }
 
 API aclError aclrtSetOpWaitTimeout(uint32_t timeout) {

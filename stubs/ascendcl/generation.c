@@ -19,7 +19,8 @@ static const Generation generations[] = {
      "aclrtCreateStream?* aclrtDestroyStreamForce aclrtSetStream* aclrtCreateEventExWithFlag "
      "aclrtQueryEventStatus aclrtMallocAlign32 aclrtMalloc*WithCfg aclrtMallocForTaskScheduler "
      "aclrtHost*egister aclrt*MemAddress aclrt*Physical aclrt*apMem aclrtMem*ShareableHandle "
-     "aclrtMemcpyAsyncWithCondition aclrtBinary* aclmdlRI* aclrt*SysParamOpt aclrtSetDeviceSatMode "
+     "aclrtMemcpyAsyncWithCondition aclrtBinary* aclrtGetFunctionAddr aclmdlRI* aclrt*SysParamOpt "
+     "aclrtSetDeviceSatMode "
      "aclrtSetOpExecuteTimeOut aclrtDeviceGetBareTgid aclGetDeviceCapability aclsysGetCANNVersion"},
     {"8.5", "8.5.0", 16, SINCE_8_5,
      "aclFinalizeReference aclsysGetVersionStr aclrtGetPrimaryCtxState aclrtGet*Avail*Num "

@@ -54,7 +54,6 @@ Graph *graph_open(const Context *context, bool is_captured) {
     object_set_internal(&graph->object, is_captured);
     graph->object.on_close = on_graph_close;
     graph->context = context;
-    graph->serial = ++sim.serial;
     graph->is_captured = is_captured;
     return graph;
 }
@@ -114,6 +113,8 @@ static aclError execute(aclmdlRI handle, aclrtStream stream_handle) {
     TRY(check_not_branch(graph));
     TRY(check_capture_ended(graph));
     TRY(check_stream_context(stream));
+    if (graph->is_captured && !stream_handle) /* The vendor's runtime crashes. */
+        return fail(RT_PARAM_INVALID, "a captured graph cannot run on a NULL stream");
     return graph->is_captured ? replay(graph, stream) : run_bound_streams(graph, stream);
 }
 

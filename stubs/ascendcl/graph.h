@@ -10,7 +10,6 @@ typedef enum { BUILDING, CAPTURING, SPOILED, COMPLETE } GraphState;
 struct Graph {
     Object object;
     const Context *context;
-    uint64_t serial;
     GraphState state;
     Step *steps; /* In the order given, which satisfies every captured wait. */
     size_t step_count, step_capacity;

@@ -48,11 +48,9 @@ static aclError apply_config(const char *config) {
 static aclError initialize(const char *path) {
     char *config;
     TRY(check_settings());
-    if (sim.first_config && !cann_has(COUNTS_INITS))
-        return REPEAT_INITIALIZE;
-    if (sim.init_count) {
-        sim.init_count++;
-        return REPEAT_INITIALIZE;
+    if (cann_has(COUNTS_INITS) ? sim.init_count > 0 : sim.first_config != NULL) {
+        sim.init_count += cann_has(COUNTS_INITS);
+        return fail_leaving(NO_TRACE, REPEAT_INITIALIZE, "ACL is already initialized");
     }
     TRY(read_config(path, &config));
     aclError error = apply_config(config);

@@ -1,9 +1,9 @@
-/* Allocating and freeing device memory and pinned memory, and registering host memory. */
+/* Allocating and freeing device memory and pinned memory. */
 #include "work.h"
 
 #include <stdlib.h>
 
-enum { ALIGNMENT = 32, MANAGED_PAGE = 2 << 20, REGISTER_PAGE = 4096, HUGE1G = 6, HUGE1G_P2P = 7 };
+enum { ALIGNMENT = 32, MANAGED_PAGE = 2 << 20, HUGE1G = 6, HUGE1G_P2P = 7 };
 
 static void on_block_close(Object *object) {
     Block *block = (Block *)object;
@@ -78,7 +78,9 @@ static aclError allocate_by_policy(void **pointer, size_t size, int policy) {
 }
 
 static aclError allocate_managed(void **pointer, uint64_t size, uint32_t flag) {
-    REQUIRE(flag == 1);
+    REQUIRE(pointer != NULL && flag == 1);
+    if (!size)
+        return fail(RT_PARAM_INVALID, "size must be above 0");
     REQUIRE(size <= SIZE_MAX - MANAGED_PAGE);
     return allocate(DEVICE_MEMORY, pointer, (size + MANAGED_PAGE - 1) / MANAGED_PAGE * MANAGED_PAGE,
                     0);
@@ -88,6 +90,8 @@ static aclError allocate_managed(void **pointer, uint64_t size, uint32_t flag) {
 aclError release_memory(Kind kind, void *pointer) {
     REQUIRE(pointer != NULL);
     Block *block = object_find(kind, (uintptr_t)pointer);
+    if (block && !block->object.internal && block->is_pooled)
+        return fail(RT_PARAM_INVALID, "%p is a pool's, and needs aclrtMemPoolFreeAsync", pointer);
     if (block && !block->object.internal) {
         object_close(block);
         return OK;
@@ -107,32 +111,13 @@ static aclError release_after_synchronize(Kind kind, void *pointer) {
     return release_memory(kind, pointer);
 }
 
-static aclError register_host(void *pointer, uint64_t size, void **device_pointer) {
-    int device;
-    REQUIRE(pointer != NULL);
-    REQUIRE(size > 0);
-    TRY(require_feature(HAS_HOST_REGISTER));
-    TRY(current_device(&device));
-    if ((uintptr_t)pointer % REGISTER_PAGE || object_find(REGISTERED_MEMORY, (uintptr_t)pointer))
-        return fail(RT_PARAM_INVALID, "%p is not 4 KiB-aligned, or is already registered", pointer);
-    Block *block = block_new(size);
-    block->start = *device_pointer = pointer;
-    object_open(&block->object, REGISTERED_MEMORY, (uintptr_t)pointer, NO_DEVICE);
-    return OK;
-}
-
-static aclError register_mapped(void *pointer, uint64_t size, void **device_pointer) {
-    REQUIRE(device_pointer != NULL);
-    return register_host(pointer, size, device_pointer);
-}
-
 static aclError get_memory_info(int attribute, size_t *free_bytes, size_t *total) {
     /* One letter for each aclrtMemAttr: DDR, HBM (or DDR in its absence), or whatever there is. */
     static const char types[] = "DHDDHHDDHHHH******";
     int device;
     REQUIRE(free_bytes != NULL && total != NULL);
     if ((unsigned)attribute >= sizeof types - 1)
-        return fail(RT_PARAM_INVALID, "%d is not a memory attribute", attribute);
+        return fail(RT_INVALID_MEMORY_TYPE, "%d is not a memory attribute", attribute);
     TRY(current_device(&device));
     bool is_absent = types[attribute] == 'D' && (settings.chip->features & HAS_HBM);
     *free_bytes = is_absent ? 0 : (size_t)card_available(device, BYTES);
@@ -186,19 +171,6 @@ API aclError aclrtFreeHost(void *hostPtr) {
 
 API aclError aclrtFreeHostWithDevSync(void *hostPtr) {
     return CALL(release_after_synchronize(HOST_MEMORY, hostPtr));
-}
-
-API aclError aclrtHostRegister(void *ptr, uint64_t size, int type, void **devPtr) {
-    return CALL(register_mapped(ptr, size, devPtr));
-}
-
-API aclError aclrtHostRegisterV2(void *ptr, uint64_t size, uint32_t flag) {
-    void *unwanted;
-    return CALL(register_host(ptr, size, &unwanted));
-}
-
-API aclError aclrtHostUnregister(void *ptr) {
-    return CALL(release_memory(REGISTERED_MEMORY, ptr));
 }
 
 API aclError aclrtGetMemInfo(int attr, size_t *freeBytes, size_t *totalBytes) {

@@ -9,10 +9,11 @@ static aclError check_kind(Kind kind) {
 
 static aclError create_notify(Kind kind, void **handle, uint64_t flag) {
     int device;
-    TRY(check_kind(kind));
     REQUIRE(handle != NULL);
     if (flag > (kind == NOTIFY ? DEVICE_USE_ONLY : 0))
         return fail(RT_PARAM_INVALID, "the notify's flag is not valid");
+    TRY(get_device(&device));
+    TRY(check_kind(kind));
     TRY(current_device(&device));
     Event *notify = event_open(kind, device, ID_FOR_LIFE);
     aclError error = event_take_id(notify);
@@ -45,10 +46,12 @@ static aclError use_notify(aclrtNotify handle, aclrtStream stream_handle, Step s
 }
 
 static aclError get_id(Kind kind, void *handle, uint32_t *id) {
+    Context *context;
     Event *notify;
     TRY(check_kind(kind));
     REQUIRE(id != NULL);
     TRY(object_get(kind, handle, &notify));
+    TRY(current_context(&context));
     *id = notify->id;
     return OK;
 }

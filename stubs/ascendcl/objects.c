@@ -65,7 +65,7 @@ void *object_find(Kind kind, uintptr_t key) {
 void note_stale(Kind kind, const void *handle) {
     violation("stale-handle", 0, "%s was given %p, which is not a live %s", current_function(),
               handle, kind_names[kind]);
-    explain("%p is not a live %s", handle, kind_names[kind]);
+    explain(ERROR_TEXT | LOG_LINES | LAST_ERROR, "%p is not a live %s", handle, kind_names[kind]);
 }
 
 /* Store the object behind a program's handle in the pointer at `out`, held for this call. */

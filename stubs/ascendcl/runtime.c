@@ -112,12 +112,9 @@ bool is_absent(void) {
     return !cann_has_function(call.function);
 }
 
-/* End a call to a function that the chosen generation lacks. */
+/* A real library would lack the symbol, so there is no log line and no last error. */
 aclError refuse_absent(void) {
-    publish_absence(call.function);
-    call.function = NULL;
-    unlock();
-    return RT_FEATURE_NOT_SUPPORT;
+    return decline("CANN %s has no %s", settings.cann->name, call.function);
 }
 
 const char *current_function(void) {

@@ -121,7 +121,7 @@ extern Simulator sim;
 #define SHARED(name) __asm__("aclsim_" #name) API
 
 /* runtime.c */
-#define CALL(work) (enter(__func__), is_absent() ? refuse_absent() : leave(work))
+#define CALL(work) (enter(__func__), leave(is_absent() ? refuse_absent() : (work)))
 void enter(const char *function) SHARED(enter);
 aclError leave(aclError result) SHARED(leave);
 bool is_absent(void) SHARED(is_absent);
@@ -139,10 +139,15 @@ bool start_thread(void *(*run)(void *), void *argument);
 void *must(void *allocated) SHARED(must) __attribute__((returns_nonnull));
 
 /* errors.c */
-void explain(const char *format, ...) SHARED(explain) __attribute__((format(printf, 1, 2)));
-#define fail(code, ...) (explain(__VA_ARGS__), (code))
+/* What a failure leaves behind. Most leave all three. */
+enum { NO_TRACE = 0, ERROR_TEXT = 1, LOG_LINES = 2, LAST_ERROR = 4 };
+void explain(unsigned traces, const char *format, ...) SHARED(explain)
+    __attribute__((format(printf, 2, 3)));
+#define fail_leaving(traces, code, ...) (explain(traces, __VA_ARGS__), (code))
+#define fail(code, ...) fail_leaving(ERROR_TEXT | LOG_LINES | LAST_ERROR, code, __VA_ARGS__)
+/* The vendor logs most of what it does not support as a warning. */
+#define decline(...) fail_leaving(ERROR_TEXT, RT_FEATURE_NOT_SUPPORT, __VA_ARGS__)
 void publish_error(const char *function, aclError code);
-void publish_absence(const char *function);
 #define REQUIRE(condition)                                                                         \
     do {                                                                                           \
         if (!(condition))                                                                          \
@@ -194,6 +199,8 @@ const char *json_member(const char *object, const char *name);
 aclError check_settings(void);
 aclError check_device(int32_t device);
 aclError require_feature(unsigned feature);
+aclError get_device(int32_t *device);
+bool has_lost_device(void);
 aclError bound_context(Context **context);
 aclError current_context(Context **context);
 aclError current_device(int *device) SHARED(current_device);

@@ -37,6 +37,12 @@ aclError stream_get(aclrtStream handle, Stream **stream) {
     return object_get(STREAM, handle, stream);
 }
 
+/* As `stream_get`, for the calls that blame the NULL when there is no context to resolve it. */
+aclError stream_given(aclrtStream handle, Stream **stream) {
+    aclError error = stream_get(handle, stream);
+    return error == RT_CONTEXT_NULL ? RT_PARAM_INVALID : error;
+}
+
 aclError check_stream_context(const Stream *stream) {
     Context *context;
     TRY(current_context(&context));
@@ -102,8 +108,10 @@ void close_streams(const Context *context) {
 }
 
 aclError check_timeout(int32_t timeout) {
+    unsigned traces = ERROR_TEXT | LOG_LINES | (timeout ? 0 : LAST_ERROR);
     if (timeout == 0 || timeout < -1)
-        return fail(RT_PARAM_INVALID, "timeout=%d is neither -1 nor above 0", timeout);
+        return fail_leaving(traces, RT_PARAM_INVALID, "timeout=%d is neither -1 nor above 0",
+                            timeout);
     return OK;
 }
 
@@ -119,11 +127,11 @@ static aclError synchronize_stream(aclrtStream handle, int32_t timeout) {
     TRY(check_timeout(timeout));
     TRY(stream_get(handle, &stream));
     TRY(check_not_capturing(stream));
+    if (is_special(stream))
+        return OK;
     TRY(current_context(&context));
     if (stream->context != context) /* The vendor switches to the stream's context and back. */
         bind_thread(context, false);
-    if (is_special(stream))
-        return OK;
     TRY(run_until(stream, stream->submitted, deadline_after(timeout)));
     return take_error(stream);
 }
@@ -173,9 +181,12 @@ static aclError query_stream(aclrtStream handle, int *not_ready) {
     REQUIRE(not_ready != NULL);
     TRY(stream_get(handle, &stream));
     TRY(check_not_capturing(stream));
+    *not_ready = false;
+    if (is_special(stream))
+        return OK;
     TRY(current_context(&context));
     TRY(report_fault(stream_fault(stream)));
-    *not_ready = !is_special(stream) && !TAILQ_EMPTY(&stream->tasks);
+    *not_ready = !TAILQ_EMPTY(&stream->tasks);
     return *not_ready && !advance_afresh(stream) ? report_fault(sim.obstacle) : OK;
 }
 
@@ -190,12 +201,13 @@ static aclError get_stream_id(aclrtStream handle, int32_t *id) {
 static aclError set_failure_mode(aclrtStream handle, uint64_t mode) {
     Context *context;
     Stream *stream;
-    TRY(stream_get(handle, &stream));
+    TRY(stream_given(handle, &stream));
     if (stream->flags & STREAM_DEVICE_USE_ONLY)
-        return fail(RT_FEATURE_NOT_SUPPORT, "the stream is for the device's use only");
+        return decline("the stream is for the device's use only");
     TRY(current_context(&context));
     if (stream->bound_to || (stream->stops_on_failure && !(mode & 1)))
-        return fail(RT_FEATURE_NOT_SUPPORT, "the stream is bound, or already stops on failure");
+        return fail_leaving(ERROR_TEXT | LOG_LINES, RT_FEATURE_NOT_SUPPORT,
+                            "the stream is bound, or already stops on failure");
     if (stream->stops_on_failure == (mode & 1))
         return OK;
     TRY(check_stream_context(stream));

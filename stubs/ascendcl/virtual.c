@@ -51,10 +51,10 @@ static void on_range_free(Object *object) {
     munmap(((Block *)object)->start, ((Block *)object)->size);
 }
 
-static aclError reserve(void **pointer, size_t size) {
+static aclError reserve(void **pointer, size_t size, uint64_t flags) {
     Context *context = NULL;
     REQUIRE(pointer != NULL);
-    REQUIRE(size > 0);
+    REQUIRE(size > 0 && flags <= 1);
     bound_context(&context); /* It needs none: torch_npu reserves before it sets a device. */
     char *start = mmap(NULL, size, PROT_NONE, RESERVED, -1, 0);
     if (start == MAP_FAILED)
@@ -167,25 +167,34 @@ static aclError free_physical(aclrtDrvMemHandle handle) {
     return OK;
 }
 
-static aclError export_physical(aclrtDrvMemHandle handle, uint64_t *shareable) {
+static aclError export_physical(aclrtDrvMemHandle handle, int type, uint64_t flags,
+                                uint64_t *shareable) {
     Physical *physical;
-    REQUIRE(shareable != NULL);
+    REQUIRE(handle != NULL && type == 0 && shareable != NULL);
+    if (flags > 1)
+        return fail(RT_PARAM_INVALID, "the flags must be 0 or 1");
     TRY(object_get(PHYSICAL_MEMORY, handle, &physical));
     *shareable = (uintptr_t)physical;
     return OK;
 }
 
 /* Another process's memory is out of reach, so one granule of fresh memory stands in for it. */
-static aclError import_physical(const uint64_t *shareable, aclrtDrvMemHandle *handle) {
-    int device;
+static aclError import_physical(const uint64_t *shareable, int32_t device,
+                                aclrtDrvMemHandle *handle) {
     REQUIRE(shareable != NULL && handle != NULL);
-    TRY(current_device(&device));
+    TRY(check_device(device));
     Physical *exporter = object_find(PHYSICAL_MEMORY, *shareable);
     if (!exporter)
         return allocate_physical(handle, GRANULE, device);
     Physical *physical = *handle = physical_open(device, exporter->offset, exporter->size);
     physical->exporter = object_hold(exporter);
     return OK;
+}
+
+static aclError import_here(const uint64_t *shareable, aclrtDrvMemHandle *handle) {
+    int device;
+    TRY(current_device(&device));
+    return import_physical(shareable, device, handle);
 }
 
 static aclError retain_physical(void *pointer, aclrtDrvMemHandle *handle) {
@@ -244,6 +253,11 @@ static aclError map(char *start, size_t size, size_t offset, aclrtDrvMemHandle h
     return OK;
 }
 
+static aclError unmap(void *start) {
+    REQUIRE(start != NULL);
+    return object_destroy(MAPPING, start) ? RT_PARAM_INVALID : OK;
+}
+
 /* Reading and writing are not told apart, nor is one device from another. */
 static aclError set_access(char *start, size_t size, const aclrtMemAccessDesc *access,
                            size_t count) {
@@ -261,12 +275,12 @@ static aclError set_access(char *start, size_t size, const aclrtMemAccessDesc *a
 
 API aclError aclrtReserveMemAddress(void **virPtr, size_t size, size_t alignment, void *expectPtr,
                                     uint64_t flags) {
-    return CALL(reserve(virPtr, size));
+    return CALL(reserve(virPtr, size, flags));
 }
 
 API aclError aclrtReserveMemAddressNoUCMemory(void **virPtr, size_t size, size_t alignment,
                                               void *expectPtr, uint64_t flags) {
-    return CALL(reserve(virPtr, size));
+    return CALL(reserve(virPtr, size, flags));
 }
 
 API aclError aclrtReleaseMemAddress(void *virPtr) {
@@ -284,17 +298,17 @@ API aclError aclrtFreePhysical(aclrtDrvMemHandle handle) {
 
 API aclError aclrtMemExportToShareableHandle(aclrtDrvMemHandle handle, int handleType,
                                              uint64_t flags, uint64_t *shareableHandle) {
-    return CALL(export_physical(handle, shareableHandle));
+    return CALL(export_physical(handle, handleType, flags, shareableHandle));
 }
 
 API aclError aclrtMemImportFromShareableHandle(uint64_t shareableHandle, int32_t deviceId,
                                                aclrtDrvMemHandle *handle) {
-    return CALL(import_physical(&shareableHandle, handle));
+    return CALL(import_physical(&shareableHandle, deviceId, handle));
 }
 
 API aclError aclrtMemImportFromShareableHandleV2(void *shareableHandle, int shareType,
                                                  uint64_t flags, aclrtDrvMemHandle *handle) {
-    return CALL(import_physical(shareableHandle, handle));
+    return CALL(import_here(shareableHandle, handle));
 }
 
 API aclError aclrtMemRetainAllocationHandle(void *virPtr, aclrtDrvMemHandle *handle) {
@@ -316,5 +330,5 @@ API aclError aclrtMemSetAccess(void *virPtr, size_t size, aclrtMemAccessDesc *de
 }
 
 API aclError aclrtUnmapMem(void *virPtr) {
-    return CALL(object_destroy(MAPPING, virPtr));
+    return CALL(unmap(virPtr));
 }

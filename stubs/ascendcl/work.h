@@ -61,7 +61,7 @@ struct Event {
     bool was_reset; /* A reset was queued after the latest record. */
     Record *latest;
     Tasks records, waits;     /* Those still queued. */
-    uint64_t capture;         /* The serial of the graph that captured the latest record, or 0. */
+    Graph *capture;           /* Took the latest record and has not ended, or NULL. */
     uint64_t captured_record; /* The serial of that record. */
     uint64_t count;           /* Of a counting notify. */
 };
@@ -73,7 +73,8 @@ struct Block {
     size_t size;
     int64_t charged; /* Against the device's memory or the host's. */
     Slot *slot;
-    int queued;      /* Ends of queued copies that lie in it. */
+    int queued; /* Ends of queued copies that lie in it. */
+    bool is_pooled;
     uint64_t writes; /* By tasks. */
 };
 
@@ -82,7 +83,7 @@ typedef struct {
     char *target;
     const char *source;
     size_t count;
-    int value;
+    int value, direction;
     Block *target_block, *source_block; /* NULL for pageable memory. */
     uint32_t mark;
     bool watches_source, finishes_if_pageable;
@@ -133,6 +134,7 @@ typedef struct Step {
         struct {
             aclrtCallback function;
             void *argument;
+            bool blocks;
         };
     };
 } Step;
@@ -191,6 +193,7 @@ void discard_tasks(Stream *stream);
 /* stream.c */
 aclError stream_open(Context *context, uint32_t flags, Stream **opened);
 aclError stream_get(aclrtStream handle, Stream **stream);
+aclError stream_given(aclrtStream handle, Stream **stream);
 aclError stream_in_context(aclrtStream handle, Stream **stream);
 aclError check_stream_context(const Stream *stream);
 aclError check_not_capturing(const Stream *stream);
@@ -218,6 +221,7 @@ Block *block_open(Kind kind, int device, size_t size);
 aclError release_memory(Kind kind, void *pointer) SHARED(release_memory);
 
 /* copy.c */
+bool overlaps(const char *first, size_t first_size, const char *second, size_t second_size);
 aclError locate(Transfer *transfer, const char *address, Block **found);
 bool is_on_host(const Block *block);
 bool transfer_writes(const Task *task, const char *start, size_t size);
@@ -226,6 +230,9 @@ void cancel_transfers(const Block *block, const char *start, size_t size);
 /* virtual.c */
 bool is_mapped(const char *start, size_t size);
 
+/* callback.c */
+aclError add_runtime_call(Stream *stream);
+
 /* graph.c */
 aclError add_step(Stream *stream, Step step);
 void close_graphs(const Context *context);
@@ -233,5 +240,4 @@ void close_graphs(const Context *context);
 /* capture.c */
 void capture_record(Event *event, Stream *stream);
 aclError capture_wait(Event *event, Stream *stream);
-bool is_being_captured(const Event *event);
 bool capture_forbids_blocking(const Context *context);

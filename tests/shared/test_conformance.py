@@ -13,9 +13,12 @@ CONFORMANCE = Path(__file__).parents[3] / "shared/conformance"
 
 
 @pytest.mark.parametrize("library", ["libascendcl.so", "split/libascendcl.so"])
-def test_every_sequence_matches(library):
+@pytest.mark.parametrize(
+    ("table", "rows"), [("sequences", 132), ("more-sequences", 98), ("minimal-sequences", 48)]
+)
+def test_every_sequence_matches(library, table, rows):
     path = Path(loader.simulator_path()).parent / library
-    command = [sys.executable, CONFORMANCE / "replay", path, CONFORMANCE / "sequences.tsv"]
+    command = [sys.executable, CONFORMANCE / "replay", path, CONFORMANCE / f"{table}.tsv"]
     environment = os.environ | {"ACL_GUARD_SIM": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.stdout == "132 of 132 sequences match\n"
+    assert result.stdout == f"{rows} of {rows} sequences match\n"

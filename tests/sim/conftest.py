@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,11 @@ class Runtime:
         found = ctypes.create_string_buffer(1)
         assert self.Memcpy(found, 1, address, 1, 2) == 0
         return found.raw[0]
+
+    def elsewhere(self, name, *values):
+        """Make the call on a new thread, which has no context."""
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(getattr(self, name), *values).result()
 
     def violations(self):
         """The codes of the violations so far, which the test thereby says it expects."""

@@ -163,3 +163,28 @@ def test_a_notify_lets_one_wait_pass_for_each_record(rt):
     for expected in (0, 507046):
         rt.WaitAndResetNotify(notify, consumer, 0)
         assert rt.SynchronizeStreamWithTimeout(consumer, 5) == expected
+
+
+@pytest.mark.parametrize("refusals", [0, 1, 3])
+def test_late_ids_come_back_after_that_many_refusals(rt, refusals):
+    sim.configure(events=1, late_ids=refusals)
+    event = rt.get("CreateEventExWithFlag", SYNC)
+    rt.RecordEvent(event, 0)
+    for _ in range(2):
+        assert rt.SynchronizeEvent(event) == 0
+        assert (rt.get("QueryEventStatus", event, at=1), ids()) == (1, int(refusals > 0))
+        assert [rt.RecordEvent(event, 0) for _ in range(refusals + 1)] == [207007] * refusals + [0]
+    rt.ResetDevice(0)
+    assert ids() == 0
+
+
+def test_what_a_wait_before_the_first_record_does(rt):
+    waiter = rt.get("CreateStream")
+    assert rt.StreamWaitEvent(waiter, rt.get("CreateEvent")) == 107000
+    assert rt.StreamWaitEvent(waiter, rt.get("CreateEventWithFlag", 4)) == 107000
+    ex, flag = rt.get("CreateEventExWithFlag", SYNC), rt.get("CreateEventWithFlag", SYNC)
+    assert rt.StreamWaitEventWithTimeout(waiter, ex, -1) == 107000
+    assert rt.StreamWaitEvent(waiter, ex) == rt.SynchronizeStream(waiter) == 0
+    assert rt.StreamWaitEvent(waiter, flag) == 0
+    assert rt.SynchronizeStreamWithTimeout(waiter, 1) == 507046
+    assert rt.RecordEvent(flag, 0) == rt.SynchronizeStream(waiter) == 0

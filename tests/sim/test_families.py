@@ -11,6 +11,7 @@ from acl_guard import sim
 
 ZEROS = ctypes.create_string_buffer(64)
 ON_DEVICE_0 = struct.pack("5iQ", 0, 0, 4, 0, 1, 0)
+POOL_ON_DEVICE_0 = struct.pack("4iQ32x", 0, 0, 0, 1, 64 << 20)
 FILE = __file__.encode()
 
 # The kind, the acquire function, where its output goes, its other arguments, and the release.
@@ -30,7 +31,7 @@ PAIRS = [
     ("physical_memory", "MallocPhysical", 0, (1 << 21, ON_DEVICE_0, 0), "FreePhysical"),
     ("physical_memory", "MemImportFromShareableHandle", 2, (1, 0), "FreePhysical"),
     ("physical_memory", "MemImportFromShareableHandleV2", 3, (ZEROS, 1, 0), "FreePhysical"),
-    ("memory_pool", "MemPoolCreate", 0, (ZEROS,), "MemPoolDestroy"),
+    ("memory_pool", "MemPoolCreate", 0, (POOL_ON_DEVICE_0,), "MemPoolDestroy"),
     ("stream", "CreateStream", 0, (), "DestroyStream"),
     ("stream", "CreateStreamWithConfig", 0, (0, 3), "DestroyStreamForce"),
     ("stream", "CreateStreamV2", 0, (ZEROS,), "DestroyStream"),
@@ -96,7 +97,9 @@ def test_a_list_destroys_its_members(idle, kind, create, arguments, destroy):
 
 
 def test_only_the_950_has_counting_notifies(idle):
+    idle.SetDevice(0)
     assert idle.ask("CntNotifyCreate", 0)[0] == 207000
+    idle.ResetDevice(0)
     sim.configure(chip="950")
     idle.SetDevice(0)
     check_pair(["counting_notify"], lambda: idle.get("CntNotifyCreate", 0), idle.CntNotifyDestroy)
@@ -120,7 +123,7 @@ def test_imported_memory_is_closed_by_its_key(rt):
 def test_registered_memory_must_be_aligned_and_then_counts_as_pinned(rt):
     with mmap.mmap(-1, 4096) as page:
         address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-        assert rt.HostRegisterV2(address + 1, 64, 0) == rt.Memset(address, 1, 1, 1) == 107000
+        assert rt.HostRegisterV2(address + 1, 64, 2) == rt.Memset(address, 1, 1, 1) == 107000
         check_pair(
             ["registered_memory"],
             lambda: (rt.get("HostRegister", address, 4096, 0, at=3), rt.Memset(address, 1, 1, 1)),

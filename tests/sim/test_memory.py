@@ -127,10 +127,11 @@ def test_freeing_under_a_queued_copy_is_a_violation(rt, end):
 
 
 def test_a_free_that_waits_its_turn_is_no_violation(rt):
-    pool = rt.get("MemPoolCreate", ctypes.create_string_buffer(64))
-    pooled, plain = rt.get("MemPoolMallocAsync", 64, pool, 0), rt.device()
-    rt.copy(plain, pooled, 0)
-    assert rt.MemPoolFreeAsync(pooled, 0) == rt.FreeWithDevSync(plain) == 0
+    pool = rt.get("MemPoolCreate", struct.pack("4iQ32x", 0, 0, 0, 1, 0))
+    stream = rt.get("CreateStream")
+    pooled, plain = rt.get("MemPoolMallocAsync", 64, pool, stream), rt.device()
+    rt.copy(plain, pooled, stream)
+    assert rt.MemPoolFreeAsync(pooled, stream) == rt.FreeWithDevSync(plain) == 0
     assert (sim.usage().device_bytes, rt.violations()) == (0, [])
 
 

@@ -209,3 +209,10 @@ def test_a_captured_graph_holds_streams_and_events_that_no_count_of_handles_show
     assert rt.byte(memory) == 9
     assert rt.mdlRIDestroy(graph) == 0
     assert available() == (streams, events)
+
+
+def test_the_failure_mode_needs_the_streams_context_only_to_change(rt):
+    stopping, continuing = rt.streams(2)
+    assert rt.SetStreamFailureMode(stopping, 1) == rt.SetDevice(1) == 0
+    assert [rt.SetStreamFailureMode(stopping, mode) for mode in (0, 1)] == [207000, 0]
+    assert [rt.SetStreamFailureMode(continuing, mode) for mode in (0, 1)] == [0, 107003]
