@@ -7,7 +7,8 @@ enum ag_action {
     AG_ACQUIRE,
     AG_RELEASE,
     AG_USE,
-    AG_ORDER, /* Queues, or tells the host about, the row's `op`. */
+    AG_ORDER,       /* Queues, or tells the host about, the row's `op`. */
+    AG_NAME_STREAM, /* Gives a handle for the default stream. */
     AG_INIT,
     AG_FINALIZE,
     AG_SET_DEVICE,
@@ -15,6 +16,9 @@ enum ag_action {
     AG_SET_CONTEXT,
     AG_UNLISTED /* A spare row, for an acquire function that the table lacks. */
 };
+
+/* AG_CANN_6 stands for all from there to 8.3, which differ in the functions that they export. */
+enum ag_generation { AG_CANN_5, AG_CANN_6, AG_CANN_8_5 };
 
 enum ag_result { AG_RETURNS_CODE, AG_RETURNS_HANDLE, AG_RETURNS_NOTHING };
 
@@ -24,11 +28,15 @@ typedef struct {
     /* Which argument plays each role, from 1. 0 where there is none. */
     uint8_t out, out_id, handle, key, bytes, flags, device, status, members;
     uint8_t stream, event, other_event, memory, other_memory;
+    uint8_t properties;    /* An aclrtPhysicalMemProp, which names the device. */
+    uint8_t pages;         /* The physical memory that it maps, whose device it takes. */
     uint8_t done_status;   /* The value of `*status` that means complete. */
     uint8_t needs_context; /* Fails on a thread that has none. */
     uint8_t same_context;  /* Fails unless the stream belongs to the current one. */
     uint8_t shared;        /* May give a handle that is already live; each needs a release. */
     uint8_t forced;        /* Ignores the reference count. */
+    uint8_t since;         /* The core and the guards do not call it on an older generation. */
+    uint32_t sets, clears; /* Flags of the stream's slot. */
 } ag_row;
 
 /* Row `function`, or NULL past the last. Row 0 stands for no function. */
@@ -40,6 +48,27 @@ const char *ag_kind_name(int kind);
 int ag_layout(void);
 /* The same for the binding, which defines it. */
 int ag_binding_layout(void);
+
+/* ---- CANN ---- */
+
+enum ag_feature {
+    AG_EX_EVENTS,        /* Without them, a plain event stays set until a reset. */
+    AG_COUNTED_RESETS,   /* Without them, one reset ends the device for everyone. */
+    AG_DEFERRED_DESTROY, /* An Ex event may be destroyed while waits on it are queued. */
+    AG_UNALIGNED_COPIES  /* A queued copy within a device needs no alignment. */
+};
+
+/* Whether the runtime has a feature, or a function. Known once any thread has had a context. */
+bool ag_runtime_has(enum ag_feature feature);
+bool ag_runtime_offers(int function);
+
+enum ag_origin {
+    AG_FROM_PROGRAM,
+    AG_FROM_CANN,
+    AG_FROM_MODEL_API /* CANN too, but it allocates outputs that the program must free. */
+};
+
+enum ag_origin ag_origin_of_library(const char *path);
 
 /* ---- Attaching ---- */
 
@@ -172,5 +201,7 @@ void ag_guard_stop_waiting(void);
 int ag_guard_elapsed(float *ms, uint64_t start, uint64_t end);
 /* Call a function that takes no token. Returns its result as it is, or AG_MISSING. */
 uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c);
+/* Whether this thread has a live context. Asking has no side effect. */
+bool ag_guard_has_context(void);
 /* This thread's latest watched call, if that failed; else 0. */
 int ag_guard_failed_function(void);

@@ -9,6 +9,7 @@ _Static_assert((int)KIND_COUNT <= (int)AG_MAX_KINDS, "the header has no room for
 #define RELEASES(what) .action = AG_RELEASE, .kind = KIND_##what
 #define ORDERS(what) .action = AG_ORDER, .op = AG_OP_##what
 #define CREATES .returns = AG_RETURNS_HANDLE
+#define SINCE(generation) .since = AG_CANN_##generation
 #define BOUND .needs_context = 1
 #define QUEUES BOUND, .same_context = 1
 /* A struct passed by value takes no register on x86-64, and one (its address) on aarch64. */
@@ -84,7 +85,7 @@ ag_word ag_forward(ag_function function, ag_address target, const ag_word *w) {
 }
 
 int ag_ask(ag_function function, ag_word a, ag_word b, ag_word c) {
-    ag_address target = load_acquire(&ag_entry[function]);
+    ag_address target = ag_target(function);
     return target ? ((int (*)(ag_word, ag_word, ag_word))target)(a, b, c) : AG_MISSING;
 }
 

@@ -31,16 +31,19 @@ typedef enum {
 } ag_kind;
 
 enum ag_trait {
-    ON_DEVICE = 0x1,     /* Goes when the device's last reference does. */
-    IN_CONTEXT = 0x2,    /* Goes with its context. */
-    ADDRESSES = 0x4,     /* The handle is the start of `bytes` of memory. */
-    KEYED = 0x8,         /* The handle is a number that may equal one of another kind. */
-    HOST_OBJECT = 0x10,  /* Made without a context, and unharmed by any reset. */
-    OTHER_SOURCES = 0x20 /* Functions outside the table make these too. */
+    ON_DEVICE = 0x1,      /* Goes when the device's last reference does. */
+    IN_CONTEXT = 0x2,     /* Goes with its context. */
+    ADDRESSES = 0x4,      /* The handle is the start of `bytes` of memory. */
+    KEYED = 0x8,          /* The handle is a number that may equal one of another kind. */
+    HOST_OBJECT = 0x10,   /* Made without a context, and unharmed by any reset. */
+    OTHER_SOURCES = 0x20, /* Functions outside the table make these too. */
+    LOOKED_UP = 0x40,     /* The runtime refuses to release one that is not live. */
+    OPTIONAL = 0x80       /* It ends with its stream, and needs no release. */
 };
 
 enum acl_code {
     ACL_REPEAT_INITIALIZE = 100002,
+    ACL_PARAM_INVALID = 107000,
     ACL_CONTEXT_NULL = 107002,
     ACL_STREAM_CONTEXT = 107003,
     ACL_BAD_ALLOC = 200000,
@@ -63,7 +66,10 @@ extern ag_row ag_rows[FN_COUNT];
 extern const uint8_t ag_traits[KIND_COUNT];
 extern const ag_address ag_hooks[AG_BANKS][FN_COUNT];
 extern ag_address ag_real[AG_BANKS][FN_COUNT]; /* What each hook forwards to. */
-extern ag_address ag_entry[FN_COUNT];          /* What our own calls go to; NULL if missing. */
+extern ag_address ag_entry[FN_COUNT];          /* The chosen runtime's own; NULL if missing. */
+
+/* What our own calls of `function` go to, or NULL if this runtime lacks it. */
+ag_address ag_target(ag_function function);
 
 /* Call `target` with `args`, of which [0] is unused. */
 ag_word ag_forward(ag_function function, ag_address target, const ag_word *args);

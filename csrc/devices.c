@@ -9,19 +9,60 @@ static ag_device *device_at(const ag_ledger *ledger, int index) {
     return index >= 0 && index < AG_MAX_DEVICES ? &ledger->header->devices[index] : NULL;
 }
 
+/* 1 if the device's default context is alive, 0 if not, or AG_UNKNOWN. */
+static int ask_default_state(int device) {
+    int32_t is_active;
+    if (ag_ask(FN_aclrtGetPrimaryCtxState, (ag_word)device, 0, (ag_word)&is_active))
+        return AG_UNKNOWN;
+    return is_active != 0;
+}
+
+static bool is_unaccounted_for(const ag_thread *thread, const ag_device *device) {
+    const ag_ledger *ledger = thread->ledger;
+    return !device->set_count && !ledger->device_calls.in_flight &&
+           !ag_slot_find(ledger, KIND_CONTEXT, thread->context);
+}
+
+/* With aclInit's defaultDevice, the runtime sets the device by itself for a thread that has none.
+ * After a late attach, the thread's context may as well be an explicit one. */
+static void count_unseen_reference(ag_thread *thread) {
+    ag_ledger *ledger = thread->ledger;
+    ag_device *device = device_at(ledger, thread->device);
+    if (!device || ag_attached_late(ledger))
+        return;
+    ag_lock(ledger);
+    bool is_unseen = is_unaccounted_for(thread, device);
+    ag_unlock(ledger);
+    if (!is_unseen || !ask_default_state(thread->device))
+        return;
+    ag_lock(ledger);
+    if (is_unaccounted_for(thread, device)) {
+        device->set_count = 1;
+        device->default_context = thread->context;
+        ag_ledger_note_use(ledger);
+    }
+    ag_unlock(ledger);
+}
+
+/* Neither question logs an error, sets the last error or opens a device. With no context, CANN 9
+ * answers with an error and earlier ones with NULL. Either may still name a context that another
+ * thread has ended, and only aclrtGetDevice notices. */
 void ag_learn_context(ag_thread *thread) {
     uint64_t context = 0, epoch = load_relaxed(&thread->ledger->context_epoch);
-    if (ag_ask(FN_aclrtGetCurrentContext, (ag_word)&context, 0, 0) == ACL_CONTEXT_NULL) {
+    ag_ask(FN_aclrtGetCurrentContext, (ag_word)&context, 0, 0);
+    if (context && context == thread->context && epoch == thread->context_epoch)
+        return;
+    int32_t device = 0;
+    if (!context || ag_ask(FN_aclrtGetDevice, (ag_word)&device, 0, 0)) {
         thread->context_epoch = 0;
         return;
     }
-    if (context == thread->context && epoch == thread->context_epoch)
-        return;
-    int32_t device = 0;
-    ag_ask(FN_aclrtGetDevice, (ag_word)&device, 0, 0);
+    if (epoch != thread->context_epoch)
+        ag_learn_generation();
     thread->context = context;
     thread->context_epoch = epoch;
     thread->device = device_at(thread->ledger, device) ? device : AG_NO_DEVICE;
+    count_unseen_reference(thread);
 }
 
 bool ag_has_context(ag_thread *thread) {
@@ -40,7 +81,7 @@ bool ag_has_context(ag_thread *thread) {
 static void sample(ag_function function, int64_t *figure, int64_t *total) {
     static bool refused[FN_COUNT];
     uint64_t first = UINT32_MAX, second = 0;
-    if (load_relaxed(&refused[function]))
+    if (load_relaxed(&refused[function]) || !ag_target(function))
         return;
     if (total ? ag_ask(function, HBM_MEMORY, (ag_word)&first, (ag_word)&second)
               : ag_ask(function, (ag_word)&first, 0, 0)) {
@@ -58,6 +99,7 @@ COLD static void sample_now(ag_ledger *ledger, ag_device *device) {
         const char *chip = get_name ? get_name() : NULL;
         ag_lock(ledger);
         snprintf(ledger->header->chip, sizeof ledger->header->chip, "%s", chip ? chip : "");
+        ledger->header->is_simulated = load_relaxed(&ag_entry[FN_aclsimSettings]) != NULL;
         ag_unlock(ledger);
         for (int64_t *figure = &device->free_bytes; figure <= &device->torch_reserved; figure++)
             store_relaxed(figure, AG_UNKNOWN);
@@ -105,7 +147,10 @@ static void sweep(const ag_call *call, bool has_ended) {
         older = ag_slot_older(ledger, slot);
         if (slot->flags & AG_DOOMED && goes_with(call, slot)) {
             ag_slot_flag(slot, 0, AG_DOOMED);
-            if (has_ended && (ag_traits[slot->kind] & ON_DEVICE || slot->flags & AG_BORROWED)) {
+            if (has_ended && ag_traits[slot->kind] & OPTIONAL) {
+                ag_slot_remove(ledger, slot);
+            } else if (has_ended &&
+                       (ag_traits[slot->kind] & ON_DEVICE || slot->flags & AG_BORROWED)) {
                 if (!(slot->flags & AG_BORROWED))
                     ag_remember(ledger, slot, ag_ending_of(call));
                 ag_slot_reclaim(ledger, slot);
@@ -126,8 +171,12 @@ static void sweep(const ag_call *call, bool has_ended) {
 /* References are counted before the call, so that of two racing resets only one is the last. */
 void ag_devices_before(ag_call *call) {
     const ag_row *row = call->row;
+    ag_ledger *ledger = call->thread->ledger;
+    ledger->device_calls.begun++;
+    call->turn = ledger->device_calls.in_flight++ ? 0 : ledger->device_calls.begun;
+    call->default_state = AG_UNKNOWN;
     call->device = call->slot ? call->slot->device : (int32_t)call->args[row->device];
-    ag_device *device = device_at(call->thread->ledger, call->device);
+    ag_device *device = device_at(ledger, call->device);
     if (row->action == AG_RELEASE) {
         call->context = call->args[row->handle];
         if (call->slot && device)
@@ -139,7 +188,8 @@ void ag_devices_before(ag_call *call) {
         device->contexts++;
     } else if (device && row->action == AG_RESET_DEVICE) {
         call->context = device->default_context;
-        call->references = row->forced || !device->set_count ? device->set_count : 1;
+        bool takes_all = row->forced || !ag_runtime_has(AG_COUNTED_RESETS);
+        call->references = takes_all || !device->set_count ? device->set_count : 1;
         device->set_count -= call->references;
         if (!device->set_count)
             doom(call, device);
@@ -158,32 +208,42 @@ static void undo_count(const ag_call *call, ag_device *device) {
         device->contexts++;
 }
 
-/* After a late attach there may be references that we never saw. Then the thread was asked for its
- * context after the reset, and if that is still the default one, it lives. */
-static bool has_survived(const ag_call *call) {
-    const ag_thread *thread = call->thread;
-    return call->row->action == AG_RESET_DEVICE && ag_attached_late(thread->ledger) &&
-           thread->context_epoch && thread->device == call->device &&
-           (thread->context == call->context || !call->context) &&
-           !ag_slot_find(thread->ledger, KIND_CONTEXT, thread->context);
+void ag_devices_ask(ag_call *call) {
+    if (call->row->action == AG_RESET_DEVICE || call->slot)
+        call->default_state = ask_default_state(call->device);
+}
+
+/* There may be references that we never saw taken or given up, so the runtime's word counts. It is
+ * out of date if another thread has opened or closed a device meanwhile. */
+static void correct_count(ag_call *call, ag_device *device) {
+    if (call->default_state == AG_UNKNOWN || call->default_state == (device->set_count > 0) ||
+        call->turn != call->thread->ledger->device_calls.begun)
+        return;
+    bool is_reset = call->row->action == AG_RESET_DEVICE;
+    if (!is_reset && !call->default_state)
+        return;
+    if (call->ends_context)
+        sweep(call, false);
+    call->ends_context = false;
+    device->set_count = (uint32_t)call->default_state;
+    if (!is_reset || !device->set_count)
+        doom(call, device);
 }
 
 void ag_devices_after(ag_call *call, bool succeeded) {
     const ag_row *row = call->row;
     ag_thread *thread = call->thread;
     ag_ledger *ledger = thread->ledger;
-    ag_header *header = ledger->header;
     ag_device *device = device_at(ledger, call->device);
 
+    ledger->device_calls.in_flight--;
+    if (device)
+        correct_count(call, device);
     if (call->ends_context)
-        sweep(call, succeeded && !has_survived(call));
+        sweep(call, succeeded);
     if (!succeeded) {
         if (device)
             undo_count(call, device);
-    } else if (row->action == AG_INIT) {
-        header->init_count++;
-    } else if (row->action == AG_FINALIZE) {
-        header->init_count = row->forced || !header->init_count ? 0 : header->init_count - 1;
     } else if (row->action == AG_SET_DEVICE || row->action == AG_ACQUIRE) {
         if (device && row->action == AG_SET_DEVICE)
             device->default_context = thread->context;
@@ -191,6 +251,5 @@ void ag_devices_after(ag_call *call, bool succeeded) {
         ledger->last_binding.stack = call->stack;
         ledger->last_binding.thread = thread->record->id;
     }
-    if (row->action != AG_SET_CONTEXT)
-        ag_ledger_note_use(ledger);
+    ag_ledger_note_use(ledger);
 }

@@ -24,7 +24,7 @@ typedef enum {
 
 ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args) {
     ag_thread *thread = call->thread;
-    ag_address target = load_acquire(&ag_entry[function]);
+    ag_address target = ag_target(function);
     ag_word result = AG_MISSING;
     call->function = function;
     call->row = &ag_rows[function];
@@ -44,7 +44,7 @@ ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args
 
 uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c) {
     const ag_word args[1 + AG_NARROW_ARGS] = {0, a, b, c};
-    ag_address target = load_acquire(&ag_entry[function]);
+    ag_address target = ag_target(function);
     if (ag_rows[function].action == AG_UNWATCHED)
         return target ? ag_forward(function, target, args) : AG_MISSING;
     ag_thread *thread = ag_thread_get();
@@ -53,6 +53,13 @@ uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c) {
     ag_call call = {.thread = thread, .scope = thread->scope, .stack = ag_stack(thread, NULL)};
     ag_lock(thread->ledger);
     return ag_guard_invoke(&call, function, args);
+}
+
+bool ag_guard_has_context(void) {
+    ag_thread *thread = ag_thread_get();
+    if (thread)
+        ag_learn_context(thread);
+    return thread && thread->context_epoch;
 }
 
 int ag_guard_failed_function(void) {
@@ -73,11 +80,13 @@ int ag_guard_bind(ag_thread *thread, uint64_t wanted, uint64_t *restore) {
     *restore = 0;
     if (current == wanted)
         return 0;
+    ag_learn_context(thread); /* Another thread may have ended the one that this still names. */
+    bool is_alive = thread->context_epoch;
     int status = switch_context(thread, wanted);
     if (status)
         thread->failed_function = FN_aclrtSetCurrentContext;
-    else
-        *restore = current; /* A thread that had none stays bound: the runtime cannot unbind it. */
+    else if (is_alive) /* A thread that had none stays bound: the runtime cannot unbind it. */
+        *restore = current;
     return status;
 }
 
@@ -257,12 +266,14 @@ int ag_guard_order(int function, uint64_t event, uint64_t stream) {
     return status;
 }
 
-/* A chip without graphs is asked only once, as each refusal is logged. */
-static bool is_capturing(uint64_t stream) {
+/* A chip without graphs logs its refusal and sets the last error, so it is asked only if a capture
+ * may have begun, and then only once. A default stream cannot be captured. */
+static bool is_capturing(const ag_ledger *ledger, uint64_t stream) {
     static bool refused;
     uint32_t state = 0;
     uint64_t graph;
-    if (!stream || load_relaxed(&refused)) /* A default stream cannot be captured. */
+    if (!stream || load_relaxed(&refused) ||
+        !(load_relaxed(&ledger->has_captured) || !ag_sees_every_call(ledger)))
         return false;
     if (ag_ask(FN_aclmdlRICaptureGetInfo, stream, (ag_word)&state, (ag_word)&graph) ==
         NOT_SUPPORTED)
@@ -280,7 +291,7 @@ int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
         status = order(&op, FN_aclrtRecordEvent, op.handles[2], op.handles[1]);
     if (waiter && !status)
         status = order(&op, FN_aclrtStreamWaitEvent, op.handles[2], op.handles[0]);
-    if (!status && is_capturing(op.handles[waiter ? 0 : 1]))
+    if (!status && is_capturing(op.thread->ledger, op.handles[waiter ? 0 : 1]))
         status = AG_CAPTURED;
     end(&op);
     return status;
@@ -299,7 +310,8 @@ int ag_guard_poll(int query, int shown_as, uint64_t event, uint64_t stream, doub
     if (!thread->is_waiting) {
         ag_word args[1 + AG_NARROW_ARGS] = {0};
         place_args(args, &ag_rows[shown_as], op.handles[1], op.handles[0]);
-        ag_show_call(&(ag_call){shown_as, &ag_rows[shown_as], args, thread, .stack = op.stack});
+        ag_show_call(&(ag_call){shown_as, &ag_rows[shown_as], args, thread, .stack = op.stack,
+                                .stream = op.handles[0]});
         thread->is_waiting = true;
     }
     int64_t start = clock_ns(CLOCK_MONOTONIC);

@@ -7,6 +7,8 @@ static const ag_function release_of[KIND_COUNT] = {
     [KIND_CONTEXT] = FN_aclrtDestroyContext,
 };
 
+static const ag_word no_args[1];
+
 int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope) {
     ag_thread *thread = ag_thread_get();
     if (!thread)
@@ -97,6 +99,8 @@ int64_t ag_guard_borrow(int kind, uint64_t handle) {
     ag_ledger *ledger = thread->ledger;
     ag_lock(ledger);
     ag_slot *slot = ag_slot_find(ledger, kind, handle);
+    if (slot && slot->flags & AG_DEFAULT_STREAM)
+        slot = ag_slot_find(ledger, kind, slot->context);
     /* Each borrower of memory gets a slot of its own to give up. A stream's are few, and stay. */
     if (slot && (kind == KIND_STREAM || !(slot->flags & AG_BORROWED)))
         return unlock_with_token(ledger, slot);
@@ -108,7 +112,7 @@ int64_t ag_guard_borrow(int kind, uint64_t handle) {
     ag_learn_context(thread);
     if (!thread->context_epoch)
         return -ACL_CONTEXT_NULL;
-    ag_call call = {.thread = thread};
+    ag_call call = {.row = ag_rows, .args = no_args, .thread = thread};
     if (kind == KIND_STREAM && !handle)
         handle = thread->context; /* As everywhere in the ledger. */
     ag_lock(ledger);
@@ -121,7 +125,7 @@ int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope) {
     if (!thread)
         return -AG_NO_ROOM;
     ag_ledger *ledger = thread->ledger;
-    ag_call call = {.thread = thread, .scope = scope, .stack = ag_stack(thread, NULL)};
+    ag_call call = {FN_NONE, ag_rows, no_args, thread, scope, .stack = ag_stack(thread, NULL)};
     ag_lock(ledger);
     /* A handle that the hooks saw is reported once, as what it is. */
     ag_slot *slot = ag_slot_find(ledger, kind, handle);
@@ -148,8 +152,8 @@ int64_t ag_guard_rebook(uint64_t token, uint64_t scope) {
         ag_unlock(ledger);
         return -AG_BUSY;
     }
-    uint32_t function = old->site ? ((ag_site *)ag_content(ledger, old->site))->key.function : 0;
-    ag_site_key site = {stack, (uint32_t)scope, function, old->kind, old->device};
+    uint16_t function = old->site ? ((ag_site *)ag_content(ledger, old->site))->key.function : 0;
+    ag_site_key site = {stack, (uint32_t)scope, function, old->kind, old->device, false};
     ag_slot entry = {.handle = old->handle,
                      .context = old->context,
                      .site = ag_site_id(ledger, site),
@@ -251,7 +255,8 @@ bool ag_device_has_others(int device) {
     ag_lock(ledger);
     const ag_slot *slot = ag_slot_newest(ledger);
     while (slot && (slot->device != device || !(ag_traits[slot->kind] & ON_DEVICE) ||
-                    slot->flags & (AG_GUARDED | AG_BORROWED | AG_RECLAIMED)))
+                    slot->flags & (AG_GUARDED | AG_BORROWED | AG_RECLAIMED) ||
+                    ag_slot_is_canns(ledger, slot)))
         slot = ag_slot_older(ledger, slot);
     ag_unlock(ledger);
     return slot != NULL;

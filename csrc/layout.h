@@ -6,7 +6,7 @@
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 3,
+    AG_LAYOUT = 4,
     AG_MAX_FUNCTIONS = 192,
     AG_MAX_KINDS = 32,
     AG_MAX_DEVICES = 64,
@@ -52,7 +52,11 @@ enum ag_slot_flag {
     AG_LATCHING = 0x1000,   /* An event that stays set from a record until a reset. */
     AG_RECORDED = 0x2000,   /* An event with a record since its creation or last reset. */
     AG_RERECORDED = 0x4000, /* An event with two. */
-    AG_EXTERNAL = 0x8000    /* An event that a graph or another process may record. */
+    AG_EXTERNAL = 0x8000,   /* An event that a graph or another process may record. */
+
+    AG_DEFAULT_STREAM = 0x10000, /* The runtime's handle for the stream that NULL names too. */
+    AG_IN_MODEL = 0x20000,       /* A stream whose tasks run later, when its model is executed. */
+    AG_IN_BRANCH = 0x40000       /* A stream that captures a branch, which the parent graph owns. */
 };
 
 typedef struct {
@@ -62,15 +66,16 @@ typedef struct {
     uint64_t context;
     uint32_t site;
     uint32_t gate;
-    uint16_t flags;
+    uint32_t flags;
     uint8_t kind;
     int8_t device;
+    uint16_t pins; /* The writer's own: guard calls in flight. */
     union {
         uint32_t tally;       /* When AG_RECLAIMED: how many handles. */
         uint32_t last_record; /* An event's position in the stream ops. */
     };
-    /* The writer's own: guard calls in flight, the list by age, the hash chain or free list. */
-    uint32_t pins, older, newer, next;
+    /* The writer's own: the list by age, and the hash chain or free list. */
+    uint32_t older, newer, next;
 } ag_slot;
 
 typedef struct {
@@ -92,9 +97,10 @@ typedef struct {
 typedef struct {
     uint32_t stack;
     uint32_t tag;
-    uint32_t function;
+    uint16_t function;
     uint16_t kind;
     int16_t device;
+    uint16_t by_cann; /* One of CANN's libraries acquired it for itself. */
 } ag_site_key;
 
 typedef struct {
@@ -174,7 +180,8 @@ enum ag_op {
 };
 
 typedef struct {
-    uint64_t stream, event, context; /* A default stream goes by its context's handle. */
+    /* A default stream goes by its context's handle. A notify or a value in memory is event 0. */
+    uint64_t stream, event, context;
     uint32_t stack;
     uint16_t function;
     uint8_t op;
@@ -196,6 +203,7 @@ typedef struct {
     uint32_t layout;
     uint32_t pid;
     uint32_t exited;
+    uint32_t is_simulated; /* Known once it has had a device. */
     int64_t started_ns;
     char host[72], program[16], chip[32], rank[16], attempt[16], visible_devices[256];
 

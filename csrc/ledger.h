@@ -10,7 +10,7 @@
 #include "calls.h"
 #include "region.h"
 
-enum { AG_NAME_BUCKETS = 1 << 18, AG_SLOT_BITS = 26 };
+enum { AG_NAME_BUCKETS = 1 << 18, AG_SLOT_BITS = 26, AG_MAX_EARLY_WAITS = 64 };
 enum { AG_REMEMBERED_BITS = 13, AG_REMEMBERED_WAYS = 4 };
 
 /* The call that ended a handle's life. */
@@ -31,6 +31,22 @@ typedef struct {
     int code, fired;
 } ag_fault;
 
+/* A finding that is written before a call, and that what follows may disprove. */
+typedef struct {
+    ag_finding *finding;
+    uint64_t serial, previous_serial;
+} ag_suspicion;
+
+/* A wait that is blocked until some stream records its event. */
+typedef struct {
+    uint64_t event; /* A token; stale or 0 while the entry is free. */
+    uint64_t stream;
+    uint32_t position; /* In the ring of stream ops. */
+    bool is_reset;     /* A reset is queued behind it. */
+    ag_suspicion suspicion;
+    ag_finding_key key;
+} ag_early_wait;
+
 typedef struct {
     pthread_mutex_t lock;
     ag_header *header;
@@ -45,9 +61,17 @@ typedef struct {
     struct {
         uint32_t function, stack, thread;
     } last_binding; /* The latest call that gave a thread a context. */
+    struct {
+        uint32_t begun, in_flight;
+    } device_calls;
     bool forked_from_user;
-    bool is_short; /* Some shortage in the header is not yet recovered. */
+    bool is_init_ours; /* A guard has initialised ACL, and no other code has tried to since. */
+    bool has_captured; /* A stream has begun to capture a graph. */
+    bool has_cann_run; /* A model was loaded, or one of CANN's libraries has made a call. */
+    bool is_short;     /* Some shortage in the header is not yet recovered. */
     ag_fault fault;
+    uint32_t early_wait_count; /* The entries past these are free. */
+    ag_early_wait early_waits[AG_MAX_EARLY_WAITS];
 
     pthread_mutex_t names_lock;
     uint32_t name_count;
@@ -125,9 +149,13 @@ static inline ag_slot *ag_slot_newest(const ag_ledger *ledger) {
     return ag_slot_older(ledger, &ledger->slots[0]);
 }
 
+static inline bool ag_slot_is_canns(const ag_ledger *ledger, const ag_slot *slot) {
+    return slot->site && ((const ag_site *)ag_content(ledger, slot->site))->key.by_cann;
+}
+
 /* Readers may be looking at the flags. */
 static inline void ag_slot_flag(ag_slot *slot, unsigned set, unsigned clear) {
-    store_release(&slot->flags, (uint16_t)((slot->flags | set) & ~clear));
+    store_release(&slot->flags, (slot->flags | set) & ~clear);
 }
 
 /* 37 bits of the serial, above the slot's index: positive as an int64_t. */

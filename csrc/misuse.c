@@ -1,87 +1,38 @@
-/* Findings: calls with a dead handle, or from a thread with the wrong context or none. */
+/* The checks for calls with a dead handle, or from a thread with the wrong context or none. */
 #include "watch.h"
-
-/* The first half of the table is never overwritten, as first faults matter most. The second half
- * keeps the latest, so that a gate always sees its own. */
-static ag_finding *entry_for(ag_header *header, const ag_finding_key *key) {
-    ag_finding *free_entry = NULL, *stalest = &header->findings[AG_MAX_FINDINGS / 2];
-    for (ag_finding *entry = header->findings; entry < header->findings + AG_MAX_FINDINGS;
-         entry++) {
-        if (!entry->count)
-            free_entry = free_entry ? free_entry : entry;
-        else if (memcmp(&entry->key, key, sizeof *key) == 0)
-            return entry;
-        else if (entry > stalest && entry->serial < stalest->serial)
-            stalest = entry;
-    }
-    ag_finding *entry = free_entry ? free_entry : stalest;
-    store_relaxed(&entry->count, 0);
-    fence(__ATOMIC_RELEASE);
-    *entry = (ag_finding){.key = *key};
-    return entry;
-}
-
-static ag_suspicion write_finding(ag_thread *thread, ag_finding_key key, const char *message) {
-    ag_ledger *ledger = thread->ledger;
-    ag_header *header = ledger->header;
-    ag_finding *entry = entry_for(header, &key);
-    if (!entry->count) {
-        entry->thread = thread->record->id;
-        entry->other_thread = ledger->last_binding.thread;
-        entry->message = message ? ag_intern_text(ledger, message) : 0;
-    }
-    ag_suspicion suspicion = {entry, header->serial + 1, entry->serial};
-    entry->serial = suspicion.serial;
-    store_release(&entry->count, entry->count + 1);
-    store_release(&header->serial, suspicion.serial);
-    store_release(&header->last_finding, suspicion.serial);
-    return suspicion;
-}
-
-ag_suspicion ag_find(ag_call *call, enum ag_misuse misuse, uint32_t site, ag_ending earlier) {
-    call->has_finding = true;
-    ag_finding_key key = {misuse,         (uint32_t)(call->scope >> 32),
-                          call->function, call->stack,
-                          site,           earlier.function,
-                          earlier.stack,  0};
-    return write_finding(call->thread, key, NULL);
-}
-
-void ag_retract(ag_suspicion suspicion) {
-    ag_finding *entry = suspicion.finding;
-    if (entry->serial == suspicion.serial)
-        entry->serial = suspicion.previous_serial;
-    if (entry->count)
-        store_release(&entry->count, entry->count - 1);
-}
 
 static bool was_swept_away(const ag_remembered *dead) {
     const ag_row *ending = &ag_rows[dead->ending.function];
     return ending->kind != dead->kind;
 }
 
-static bool sees_every_call(const ag_ledger *ledger) {
-    unsigned harmless = 1u << AG_GAP_FILE_FULL | 1u << AG_GAP_NO_PYTHON_STACKS;
-    return !(load_relaxed(&ledger->header->gaps) & ~harmless);
-}
-
-/* Whether something that we do not book may have been given a dead handle's address. */
-static bool may_be_reused(const ag_call *call, ag_kind kind) {
-    const ag_ledger *ledger = call->thread->ledger;
-    const ag_header *header = ledger->header;
-    if (!sees_every_call(ledger) || ag_traits[kind] & OTHER_SOURCES)
+/* Whether a dead handle's address may be in use again as a matter of course. */
+static bool is_reused_freely(const ag_call *call, ag_kind kind) {
+    const ag_header *header = call->thread->ledger->header;
+    if (call->by_cann || ag_traits[kind] & OTHER_SOURCES)
         return true;
-    if (kind == KIND_STREAM)
-        return header->successes[FN_aclrtCtxGetCurrentDefaultStream];
     /* A copy also takes pageable memory, and imported memory, which goes by its key. */
     return call->row->memory && (kind == KIND_HOST_MEMORY || header->usage[KIND_IPC_MEMORY].count);
 }
 
+/* Whether a call that we could not see may have been given a dead handle's address. */
+static bool may_be_unseen(const ag_call *call, const ag_remembered *dead) {
+    ag_ledger *ledger = call->thread->ledger;
+    bool is_vouched_for = call->row->action == AG_RELEASE && call->row->kind == dead->kind &&
+                          ag_traits[dead->kind] & LOOKED_UP && !was_swept_away(dead);
+    return is_vouched_for || !ag_sees_every_call(ledger) ||
+           (!(ag_traits[dead->kind] & HOST_OBJECT) && ag_may_use_lower_layer(ledger));
+}
+
 /* Where the address may have a new owner, the finding stands only if the call fails or crashes. */
 static void find_dead(ag_call *call, enum ag_misuse misuse, const ag_remembered *dead) {
-    if (!may_be_reused(call, dead->kind))
+    bool is_free = is_reused_freely(call, dead->kind);
+    if (!is_free && !may_be_unseen(call, dead)) {
         ag_find(call, misuse, dead->site, dead->ending);
-    else if (!call->has_finding)
+        return;
+    }
+    call->is_unknown |= !is_free;
+    if (!call->has_finding)
         call->suspicion = ag_find(call, misuse, dead->site, dead->ending);
 }
 
@@ -160,14 +111,14 @@ void ag_check_use(ag_call *call) {
     }
     if (row->needs_context && !call->has_finding)
         check_context(call);
-    if (row->action == AG_ORDER && !call->has_finding)
+    if (row->action == AG_ORDER && !call->has_finding && !call->by_cann)
         ag_check_order(call);
 }
 
 void ag_check_dead_release(ag_call *call, uint64_t handle) {
     ag_ledger *ledger = call->thread->ledger;
     ag_kind kind = call->row->kind;
-    if (!handle && kind != KIND_MODEL) /* The runtime refuses NULL, and no harm is done. */
+    if (call->is_nested || (!handle && kind != KIND_MODEL)) /* NULL is refused, harmlessly. */
         return;
     const ag_remembered *dead = ag_recall(ledger, kind, handle);
     const ag_slot *other = ag_traits[kind] & KEYED ? NULL : ag_slot_find(ledger, KIND_NONE, handle);
@@ -180,37 +131,45 @@ void ag_check_dead_release(ag_call *call, uint64_t handle) {
     }
 
     /* These two share their address with the memory or range that they were made on. */
-    if (dead && (!other || kind == KIND_MAPPING || kind == KIND_REGISTERED_MEMORY)) {
+    bool shares_address = kind == KIND_MAPPING || kind == KIND_REGISTERED_MEMORY;
+    if (dead && (!other || shares_address)) {
         find_dead(call, was_swept_away(dead) ? AG_RELEASE_AFTER_RESET : AG_DOUBLE_RELEASE, dead);
-    } else if (other) {
+    } else if (other && !shares_address) {
         ag_find(call, AG_WRONG_RELEASE, other->site, (ag_ending){0});
-    } else if (!(ag_traits[kind] & OTHER_SOURCES)) {
+    } else if (!(ag_traits[kind] & OTHER_SOURCES) && !call->by_cann) {
         call->is_unknown = true;
-        if (!call->has_finding && sees_every_call(ledger)) {
-            const ag_slot *block = block_around(ledger, handle);
-            call->suspicion =
-                ag_find(call, AG_UNKNOWN_RELEASE, block ? block->site : 0, (ag_ending){0});
+        if (!call->has_finding && (other || ag_sees_every_call(ledger))) {
+            const ag_slot *block = other ? other : block_around(ledger, handle);
+            call->suspicion = ag_find(call, other ? AG_WRONG_RELEASE : AG_UNKNOWN_RELEASE,
+                                      block ? block->site : 0, (ag_ending){0});
         }
+    }
+}
+
+static bool still_holds(ag_call *call, enum ag_misuse misuse, int code) {
+    switch (misuse) {
+    case AG_NO_CONTEXT:
+        return code == ACL_CONTEXT_NULL;
+    case AG_WRONG_CONTEXT:
+        return code == ACL_STREAM_CONTEXT;
+    case AG_WAIT_WITHOUT_RECORD:
+        return code ? code == ACL_PARAM_INVALID : ag_await_record(call);
+    default:
+        return code != 0;
     }
 }
 
 void ag_settle(ag_call *call, int code) {
     const ag_finding *suspected = call->suspicion.finding;
-    if (suspected) {
-        enum ag_misuse misuse = suspected->key.misuse;
-        bool holds = misuse == AG_NO_CONTEXT      ? code == ACL_CONTEXT_NULL
-                     : misuse == AG_WRONG_CONTEXT ? code == ACL_STREAM_CONTEXT
-                                                  : code != 0;
-        if (!holds) {
-            ag_retract(call->suspicion);
-            call->has_finding = false;
-        }
+    if (suspected && !still_holds(call, suspected->key.misuse, code)) {
+        ag_retract(call->suspicion);
+        call->has_finding = false;
     }
     /* The runtime knew the handle, so it is we who missed something. */
     if (call->is_unknown && !code)
         ag_gap(call->thread->ledger, AG_GAP_UNSEEN_CALLS, call->row->name);
 
-    if (call->has_finding || call->by_guard)
+    if (call->has_finding || call->by_guard || call->is_nested)
         return;
     if (code == ACL_CONTEXT_NULL) {
         find_no_context(call);
@@ -218,29 +177,4 @@ void ag_settle(ag_call *call, int code) {
         const ag_slot *stream = call->slot ? call->slot : stream_slot(call);
         ag_find(call, AG_WRONG_CONTEXT, stream ? stream->site : 0, (ag_ending){0});
     }
-}
-
-uint32_t ag_simulator_mark(void) {
-    const ag_thread *thread = ag_thread_get();
-    return thread && thread->call ? thread->call->stack : 0;
-}
-
-void ag_simulator_report(const char *code, const char *message, uint32_t mark) {
-    ag_thread *thread = ag_thread_get();
-    if (!thread)
-        return;
-    const ag_call *call = thread->call;
-    if (call && call->has_finding && !mark) /* We have said it already, and said more. */
-        return;
-    uint32_t stack = call && call->stack ? call->stack : ag_stack(thread, NULL);
-    ag_lock(thread->ledger);
-    ag_finding_key key = {.misuse = AG_VIOLATION,
-                          .gate = (uint32_t)((call ? call->scope : thread->scope) >> 32),
-                          .function = call ? call->function : FN_NONE,
-                          .stack = stack,
-                          .site = call && call->slot ? call->slot->site : 0,
-                          .other_stack = mark,
-                          .code = ag_intern_text(thread->ledger, code)};
-    write_finding(thread, key, message);
-    ag_unlock(thread->ledger);
 }

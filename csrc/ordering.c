@@ -8,9 +8,8 @@ unsigned ag_event_flags(const ag_call *call) {
     uint32_t flags = (uint32_t)call->args[call->row->flags];
     if (flags & (EVENT_EXTERNAL | EVENT_IPC) || call->function == FN_aclrtIpcOpenEventHandle)
         return AG_EXTERNAL;
-    /* A plain event latches only on the runtimes from before Ex events. */
     if (call->function == FN_aclrtCreateEvent)
-        return load_relaxed(&ag_entry[FN_aclrtCreateEventExWithFlag]) ? 0 : AG_LATCHING;
+        return ag_runtime_has(AG_EX_EVENTS) ? 0 : AG_LATCHING;
     return call->function == FN_aclrtCreateEventWithFlag && flags & EVENT_SYNC ? AG_LATCHING : 0;
 }
 
@@ -72,7 +71,13 @@ static bool comes_before(ag_header *header, uint32_t position, uint64_t stream) 
         const ag_stream_op *op = op_at(header, position);
         bool stream_follows = position_in(&after, op->stream) >= 0;
         bool event_follows = position_in(&after, op->event) >= 0;
-        if (op->op == AG_OP_RECORD || op->op == AG_OP_CREATED)
+        /* We do not follow notifies and values, so any of them may be the link. */
+        bool is_untold = op->op <= AG_OP_WAIT && !op->event;
+        if (is_untold && op->op == AG_OP_WAIT)
+            set_follows(&after, op->stream, true);
+        else if (is_untold && stream_follows)
+            return true;
+        else if (op->op == AG_OP_RECORD || op->op == AG_OP_CREATED)
             set_follows(&after, op->event, stream_follows);
         else if (op->op == AG_OP_WAIT && event_follows)
             set_follows(&after, op->stream, true);
@@ -84,6 +89,72 @@ static bool comes_before(ag_header *header, uint32_t position, uint64_t stream) 
             return true;
     }
     return position_in(&after, stream) >= 0;
+}
+
+/* The next blocked wait on `event` after `previous`, which is NULL at first. */
+static ag_early_wait *next_early_wait(ag_ledger *ledger, const ag_slot *event,
+                                      ag_early_wait *previous) {
+    ag_early_wait *end = ledger->early_waits + ledger->early_wait_count;
+    for (ag_early_wait *wait = previous ? previous + 1 : ledger->early_waits; wait < end; wait++)
+        if (wait->event == ag_token(ledger, event))
+            return wait;
+    return NULL;
+}
+
+bool ag_await_record(ag_call *call) {
+    ag_ledger *ledger = call->thread->ledger;
+    const ag_slot *event = ag_slot_find(ledger, KIND_EVENT, call->args[call->row->event]);
+    /* Another thread may have recorded it while we were in the call. */
+    if (!event || (event->flags & (AG_LATCHING | AG_RECORDED)) != AG_LATCHING)
+        return false;
+    uint32_t at = 0;
+    while (at < ledger->early_wait_count && ag_token_slot(ledger, ledger->early_waits[at].event))
+        at++;
+    if (at == AG_MAX_EARLY_WAITS) /* We could not take it back when the record comes. */
+        return false;
+    ledger->early_wait_count += at == ledger->early_wait_count;
+    ledger->early_waits[at] = (ag_early_wait){ag_token(ledger, event),
+                                              ag_stream_of(call),
+                                              (uint32_t)ledger->header->stream_op_count,
+                                              false,
+                                              call->suspicion,
+                                              call->suspicion.finding->key};
+    return true;
+}
+
+/* A record lets the blocked waits pass, but for one that it is queued behind. */
+static void meet_early_waits(const ag_call *call, ag_slot *event) {
+    ag_ledger *ledger = call->thread->ledger;
+    for (ag_early_wait *wait = NULL; (wait = next_early_wait(ledger, event, wait));) {
+        bool is_behind = wait->stream == ag_stream_of(call);
+        if (call->row->op == AG_OP_RESET)
+            wait->is_reset |= is_behind;
+        if (call->row->op != AG_OP_RECORD || is_behind)
+            continue;
+        if (memcmp(&wait->suspicion.finding->key, &wait->key, sizeof wait->key) == 0)
+            ag_retract(wait->suspicion);
+        if (wait->is_reset)
+            ag_slot_flag(event, 0, AG_RECORDED | AG_RERECORDED);
+        ag_note_op(call, AG_OP_WAIT, wait->stream, 0, NULL); /* It now follows this stream. */
+        wait->event = 0;
+    }
+}
+
+void ag_finish_order(ag_call *call) {
+    const ag_row *row = call->row;
+    ag_ledger *ledger = call->thread->ledger;
+    const uint32_t *status = (const uint32_t *)call->args[row->status];
+    if (status && *status != row->done_status)
+        return;
+    uint64_t handle = call->args[row->event];
+    ag_slot *event = handle ? ag_slot_find(ledger, KIND_EVENT, handle) : NULL;
+    bool is_for_later = call->stream_flags & AG_IN_MODEL && row->op <= AG_OP_RESET;
+    if (!is_for_later)
+        ag_note_op(call, row->op, ag_stream_of(call), handle, event);
+    else if (event)
+        ag_slot_flag(event, AG_EXTERNAL, 0);
+    if (event && ledger->early_wait_count)
+        meet_early_waits(call, event);
 }
 
 /* The earlier op on a latching event that `call` may overtake, or NULL. A wait must not meet the
@@ -102,6 +173,10 @@ static const ag_stream_op *find_race(const ag_call *call, const ag_slot *event) 
     enum ag_op rival = event->flags & AG_RECORDED ? AG_OP_WAIT : AG_OP_RESET;
     if (rival == call->row->op)
         return NULL;
+    /* What is queued behind a blocked wait runs after the record that ends it. */
+    const ag_early_wait *blocked = next_early_wait(call->thread->ledger, event, NULL);
+    if (blocked && call->row->op == AG_OP_RECORD)
+        now = blocked->position - start - 1 < now - start ? blocked->position : start + 1;
     int checked = 0;
     for (uint32_t at = now - 1; at != start && checked < MOST_WAITS_CHECKED; at--) {
         const ag_stream_op *op = op_at(header, at);
@@ -127,13 +202,15 @@ static ag_ending latest_reset(ag_header *header, const ag_slot *event) {
 void ag_check_order(ag_call *call) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
-    if (row->op > AG_OP_RESET || call->args[row->flags] & WAIT_EXTERNAL)
+    if (row->op > AG_OP_RESET || call->args[row->flags] & WAIT_EXTERNAL ||
+        call->stream_flags & AG_IN_MODEL)
         return;
     const ag_slot *event = ag_slot_find(ledger, KIND_EVENT, call->args[row->event]);
-    if (!event || event->flags & (AG_EXTERNAL | AG_BORROWED))
+    if (!event || event->flags & (AG_EXTERNAL | AG_BORROWED) || ag_slot_is_canns(ledger, event))
         return;
     if (row->op == AG_OP_WAIT && !(event->flags & AG_RECORDED)) {
-        ag_find(call, AG_WAIT_WITHOUT_RECORD, event->site, latest_reset(ledger->header, event));
+        call->suspicion =
+            ag_find(call, AG_WAIT_WITHOUT_RECORD, event->site, latest_reset(ledger->header, event));
     } else if (event->flags & AG_LATCHING || row->op == AG_OP_RESET) {
         const ag_stream_op *rival = find_race(call, event);
         if (rival)

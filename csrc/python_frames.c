@@ -243,7 +243,7 @@ COLD static ag_known_name learn_frame(ag_ledger *ledger, const PyCodeObject *cod
     python.string_type->tp_hash(code->co_name);
     python.bytes_type->tp_hash(code->co_linetable);
     uint32_t frame = describe_frame(ledger, code, instruction);
-    return (ag_known_name){fingerprint(code, instruction), frame};
+    return (ag_known_name){fingerprint(code, instruction), .id = frame};
 }
 
 static inline uint64_t walk(ag_thread *thread, const PyThreadState *state, ag_frames *frames) {

@@ -37,19 +37,16 @@ static void insert_holder(ag_holder holders[AG_MAX_HOLDERS], ag_holder holder) {
     }
 }
 
-static int device_of(const ag_call *call) {
-    return call->row->device ? (int32_t)call->args[call->row->device] : call->thread->device;
-}
-
 void ag_note_shortage(const ag_call *call, int code) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
     uint32_t kinds = kinds_behind(code, row->kind);
-    if (!kinds)
+    if (!kinds || call->is_nested) /* The outer call will fail too, if it matters. */
         return;
-    int device = device_of(call);
+    int device = ag_device_of(call);
     ag_kind kind = row->kind ? row->kind : (ag_kind)__builtin_ctz(kinds);
-    ag_site_key key = {call->stack, (uint32_t)call->scope, call->function, kind, (int16_t)device};
+    ag_site_key key = {call->stack, (uint32_t)call->scope, call->function,
+                       kind,        (int16_t)device,       call->by_cann};
     ag_shortage shortage = {.time_ns = clock_ns(CLOCK_REALTIME),
                             .code = code,
                             .request = {1, call->args[row->bytes], ag_site_id(ledger, key)}};
@@ -72,7 +69,7 @@ static bool puts_right(const ag_call *call, ag_site_key failed) {
     bool both_acquire = row->action == AG_ACQUIRE && ag_rows[failed.function].action == AG_ACQUIRE;
     if (both_acquire ? row->kind != failed.kind : call->function != failed.function)
         return false;
-    return !(ag_traits[failed.kind] & ON_DEVICE) || device_of(call) == failed.device;
+    return !(ag_traits[failed.kind] & ON_DEVICE) || ag_device_of(call) == failed.device;
 }
 
 void ag_note_recovery(const ag_call *call) {

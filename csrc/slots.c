@@ -171,7 +171,7 @@ void ag_slot_reclaim(ag_ledger *ledger, ag_slot *slot) {
         free_slot(ledger, slot);
         return;
     }
-    uint16_t flags = AG_RECLAIMED | (slot->flags & (AG_DROPPED | AG_TORN_DOWN));
+    uint32_t flags = AG_RECLAIMED | (slot->flags & (AG_DROPPED | AG_TORN_DOWN));
     ag_site *site = slot->site ? ag_content(ledger, slot->site) : NULL;
     ag_slot *tally = &ledger->slots[site ? site->tally_slot : 0];
     if (tally->flags == flags && tally->gate == slot->gate && tally->tally < UINT32_MAX &&

@@ -17,22 +17,30 @@ void ag_stacks_prepare(void) {
     }
 }
 
-COLD static uint32_t describe_native_frame(ag_ledger *ledger, const void *address) {
+COLD static void describe_native_frame(ag_ledger *ledger, const void *address,
+                                       ag_known_name *known) {
     char path[PATH_MAX], resolved[PATH_MAX];
     uintptr_t base;
     if (!ag_module_at(address, path, &base))
-        return 0;
+        return;
     const char *file = realpath(path[0] ? path : "/proc/self/exe", resolved) ? resolved : path;
     ag_frame frame = {.file = ag_intern_text(ledger, file), .position = (uintptr_t)address - base};
-    return ag_intern(ledger, &frame, sizeof frame, 0);
+    known->id = ag_intern(ledger, &frame, sizeof frame, 0);
+    known->origin = ag_origin_of_library(file);
 }
 
-static inline uint32_t native_frame(ag_thread *thread, const void *address) {
+static inline const ag_known_name *native_frame(ag_thread *thread, const void *address) {
     ag_known_name *known = ag_known_frame_at(thread, (uintptr_t)address);
     uint64_t fingerprint = hash_pair((uintptr_t)address, load_relaxed(&ag_unload_count));
-    if (known->fingerprint != fingerprint)
-        *known = (ag_known_name){fingerprint, describe_native_frame(thread->ledger, address)};
-    return known->id;
+    if (known->fingerprint != fingerprint) {
+        *known = (ag_known_name){.fingerprint = fingerprint};
+        describe_native_frame(thread->ledger, address, known);
+    }
+    return known;
+}
+
+enum ag_origin ag_origin_of(ag_thread *thread, const void *caller) {
+    return native_frame(thread, caller)->origin;
 }
 
 /* The frames inside `caller` are our own. */
@@ -42,7 +50,7 @@ static void add_native_callers(ag_thread *thread, const void *caller, ag_frames 
     while (at < depth && addresses[at] != caller)
         at++;
     for (at++; at < depth; at++)
-        ag_frames_add(frames, native_frame(thread, addresses[at]));
+        ag_frames_add(frames, native_frame(thread, addresses[at])->id);
 }
 
 COLD static uint32_t learn_stack(ag_thread *thread, const void *caller, uint32_t innermost) {
@@ -55,12 +63,12 @@ COLD static uint32_t learn_stack(ag_thread *thread, const void *caller, uint32_t
     size_t size = frames.count * sizeof *frames.ids;
     uint32_t id = size ? ag_intern(thread->ledger, frames.ids, size, 0) : 0;
     if (!is_whole) /* The hash says nothing of the native callers. */
-        *ag_known_name_at(thread, hash) = (ag_known_name){hash, id};
+        *ag_known_name_at(thread, hash) = (ag_known_name){hash, .id = id};
     return id;
 }
 
 uint32_t ag_stack(ag_thread *thread, const void *caller) {
-    uint32_t innermost = caller ? native_frame(thread, caller) : 0;
+    uint32_t innermost = caller ? native_frame(thread, caller)->id : 0;
     uint64_t hash = hash_pair(ag_python_frames(thread, NULL), innermost);
     const ag_known_name *known = ag_known_name_at(thread, hash);
     return known->fingerprint == hash ? known->id : learn_stack(thread, caller, innermost);

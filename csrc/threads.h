@@ -9,12 +9,13 @@ enum { AG_MAX_PYTHON_FRAMES = 32, AG_MAX_NATIVE_FRAMES = 32, AG_KNOWN_NAMES = 20
 typedef struct {
     uint64_t fingerprint; /* Of all that the id depends on. */
     uint32_t id;
+    enum ag_origin origin; /* Of a native frame. */
 } ag_known_name;
 
 typedef struct {
     ag_ledger *ledger;
     ag_thread_record *record; /* In the file, unless that has no entry left. */
-    struct ag_call *call;     /* In flight. Calls that it makes itself are not watched. */
+    struct ag_call *call;     /* In flight. Calls that it makes itself are CANN's. */
     uint64_t scope;
     uint64_t context;       /* The current one, as far as we have seen. */
     uint64_t context_epoch; /* When that was last known to be alive. */
@@ -31,6 +32,9 @@ ag_thread *ag_thread_get(void);
 
 /* The id of the calling thread's stack: `caller`, unless NULL, then the Python frames. */
 uint32_t ag_stack(ag_thread *thread, const void *caller);
+
+/* Whose code made the call that returns to `caller`. */
+enum ag_origin ag_origin_of(ag_thread *thread, const void *caller);
 
 /* Look for an interpreter whose frames we can read. Takes the loader's lock. */
 void ag_python_find(void);

@@ -37,26 +37,56 @@ static inline uint64_t acquired_handle(const ag_call *call, ag_word result) {
 }
 
 static inline uint32_t site_of(ag_thread *thread, ag_site_key key) {
-    uint64_t what = (uint64_t)key.function << 32 | (uint32_t)key.kind << 16 | (uint16_t)key.device;
+    uint64_t what = (uint64_t)key.by_cann << 48 | (uint64_t)key.function << 32 |
+                    (uint32_t)key.kind << 16 | (uint16_t)key.device;
     uint64_t hash = ~hash_pair((uint64_t)key.stack << 32 | key.tag, what);
     ag_known_name *known = ag_known_name_at(thread, hash);
     if (known->fingerprint != hash)
-        *known = (ag_known_name){hash, ag_site_id(thread->ledger, key)};
+        *known = (ag_known_name){hash, .id = ag_site_id(thread->ledger, key)};
     return known->id;
+}
+
+/* The handle that a mapping or a subscription is made on, and whose place it shares. */
+static const ag_slot *base_of(const ag_call *call) {
+    const ag_ledger *ledger = call->thread->ledger;
+    if (call->row->pages)
+        return ag_slot_find(ledger, KIND_PHYSICAL_MEMORY, call->args[call->row->pages]);
+    return call->row->kind == KIND_SUBSCRIPTION ? ag_slot_find(ledger, KIND_STREAM, call->stream)
+                                                : NULL;
+}
+
+int ag_device_of(const ag_call *call) {
+    enum { ON_A_DEVICE = 1 };
+    const struct {
+        int32_t handle_type, allocation_type, attribute, id, location;
+    } *properties = (const void *)call->args[call->row->properties];
+    const ag_slot *base = base_of(call);
+    int device = call->thread->device;
+    if (properties)
+        device = properties->location == ON_A_DEVICE ? properties->id : AG_NO_DEVICE;
+    else if (call->row->device)
+        device = (int32_t)call->args[call->row->device];
+    else if (base)
+        device = base->device;
+    return device >= 0 && device < AG_MAX_DEVICES ? device : AG_NO_DEVICE;
 }
 
 ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
                  unsigned flags) {
     const ag_thread *thread = call->thread;
-    bool has_context = !(ag_traits[kind] & HOST_OBJECT);
-    int device = has_context ? thread->device : AG_NO_DEVICE;
-    ag_site_key site = {call->stack, (uint32_t)call->scope, call->function, kind, (int16_t)device};
+    const ag_slot *base = base_of(call);
+    int device = ag_traits[kind] & HOST_OBJECT ? AG_NO_DEVICE : ag_device_of(call);
+    bool is_here = device == thread->device && !(ag_traits[kind] & HOST_OBJECT);
+    ag_site_key site = {call->stack, (uint32_t)call->scope, call->function,
+                        kind,        (int16_t)device,       call->by_cann};
     ag_slot entry = {.handle = handle,
                      .bytes = bytes,
-                     .context = has_context ? thread->context : 0,
+                     .context = base      ? base->context
+                                : is_here ? thread->context
+                                          : 0,
                      .site = site_of(call->thread, site),
                      .gate = (uint32_t)(call->scope >> 32),
-                     .flags = (uint16_t)flags,
+                     .flags = flags,
                      .kind = kind,
                      .device = (int8_t)device};
     return ag_slot_add(thread->ledger, &entry);
@@ -65,11 +95,15 @@ ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t by
 /* The runtime has given out a handle that we hold as live. */
 COLD static void replace(const ag_call *call, ag_slot *old) {
     ag_ledger *ledger = call->thread->ledger;
-    if (old->flags & AG_DOOMED) {
+    unsigned traits = ag_traits[old->kind];
+    /* The driver decides whether pinned memory and address ranges outlive their device. */
+    bool went_with_device =
+        !(traits & (ON_DEVICE | HOST_OBJECT)) && !old->context && old->device != AG_NO_DEVICE;
+    if (old->flags & AG_DOOMED || went_with_device) {
         ag_slot_reclaim(ledger, old);
         return;
     }
-    if (!(old->flags & AG_BORROWED) && !(ag_traits[old->kind] & OTHER_SOURCES))
+    if (!(old->flags & AG_BORROWED) && !(traits & OTHER_SOURCES) && !ag_slot_is_canns(ledger, old))
         ag_gap(ledger, AG_GAP_UNSEEN_CALLS, call->row->name);
     ag_slot_remove(ledger, old);
 }
@@ -88,6 +122,9 @@ COLD static void hand_members_to_list(const ag_call *call) {
 static inline void finish_acquire(ag_call *call, ag_word result) {
     ag_ledger *ledger = call->thread->ledger;
     const ag_row *row = call->row;
+    if (row->kind == KIND_GRAPH && call->stream_flags & AG_IN_BRANCH)
+        return;
+    ledger->has_cann_run |= row->kind == KIND_MODEL;
     uint64_t handle = acquired_handle(call, result);
     ag_slot *old = row->shared ? NULL : ag_slot_find(ledger, row->kind, handle);
     if (old)
@@ -109,7 +146,10 @@ static inline void finish_acquire(ag_call *call, ag_word result) {
 static inline void start_release(ag_call *call) {
     ag_ledger *ledger = call->thread->ledger;
     uint64_t handle = named_handle(call);
-    if (!call->slot && !(call->slot = ag_slot_find(ledger, call->row->kind, handle))) {
+    if (!call->slot)
+        call->slot = ag_slot_find(ledger, call->row->kind, handle);
+    if (!call->slot || call->slot->flags & AG_DEFAULT_STREAM) {
+        call->slot = NULL;
         ag_check_dead_release(call, handle);
         return;
     }
@@ -122,7 +162,7 @@ static inline void finish_release(ag_call *call, bool succeeded) {
     ag_ledger *ledger = call->thread->ledger;
     ag_slot *slot = call->slot;
     if (succeeded && call->row->kind == KIND_STREAM)
-        ag_note_op(call, AG_OP_STREAM_DONE, named_handle(call), 0, NULL);
+        ag_end_stream(call, named_handle(call));
     if (!slot)
         return;
     if (succeeded)
@@ -131,18 +171,9 @@ static inline void finish_release(ag_call *call, bool succeeded) {
         ag_slot_flag(slot, 0, AG_RELEASING);
 }
 
-static void finish_order(const ag_call *call) {
-    const ag_row *row = call->row;
-    const uint32_t *status = (const uint32_t *)call->args[row->status];
-    if (status && *status != row->done_status)
-        return;
-    uint64_t event = call->args[row->event];
-    ag_slot *slot = event ? ag_slot_find(call->thread->ledger, KIND_EVENT, event) : NULL;
-    ag_note_op(call, row->op, ag_stream_of(call), event, slot);
-}
-
 static inline bool concerns_devices(const ag_row *row) {
-    return (row->action >= AG_INIT && row->action <= AG_SET_CONTEXT) || row->kind == KIND_CONTEXT;
+    return row->action == AG_SET_DEVICE || row->action == AG_RESET_DEVICE ||
+           row->kind == KIND_CONTEXT;
 }
 
 static inline void before(ag_call *call) {
@@ -151,7 +182,9 @@ static inline void before(ag_call *call) {
     ledger->header->call_count++;
     if (ledger->forked_from_user && ledger->header->call_count == 1)
         ag_find(call, AG_CALL_AFTER_FORK, 0, (ag_ending){0});
-    if (!call->by_guard)
+    if (row->stream)
+        ag_resolve_stream(call);
+    if (!call->by_guard && !call->is_nested)
         ag_check_use(call);
     if (row->action == AG_RELEASE)
         start_release(call);
@@ -162,7 +195,7 @@ static inline void before(ag_call *call) {
 static inline void after(ag_call *call, ag_word result, int code) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
-    if (!code) {
+    if (!code && !call->is_nested) {
         ledger->header->successes[call->function]++;
         if (ledger->is_short)
             ag_note_recovery(call);
@@ -177,12 +210,16 @@ static inline void after(ag_call *call, ag_word result, int code) {
     else if (row->action == AG_ACQUIRE)
         finish_acquire(call, result);
     else if (row->action == AG_ORDER)
-        finish_order(call);
+        ag_finish_order(call);
+    else if (row->action == AG_NAME_STREAM)
+        ag_name_default_stream(call, acquired_handle(call, result));
+    else if (row->sets | row->clears)
+        ag_flag_stream(call);
     else if (row->action == AG_UNLISTED)
         ag_gap(ledger, AG_GAP_UNKNOWN_FUNCTION, row->name);
 
     if (concerns_devices(row))
-        ag_devices_after(call, !code || (row->action == AG_INIT && code == ACL_REPEAT_INITIALIZE));
+        ag_devices_after(call, !code);
 }
 
 static inline int code_of(const ag_row *row, ag_word result) {
@@ -191,41 +228,44 @@ static inline int code_of(const ag_row *row, ag_word result) {
     return row->returns == AG_RETURNS_HANDLE && !result ? -1 : 0;
 }
 
-/* Whether a call that succeeded leaves the thread with a context that is worth asking for. Asking a
- * thread that has none would put an error in the runtime's log. */
+/* Whether a call that succeeded may have left the thread with a context that we do not know. */
 static inline bool reveals_context(const ag_call *call) {
     const ag_row *row = call->row;
     if (row->action == AG_ACQUIRE)
         return row->needs_context || row->kind == KIND_CONTEXT;
-    if (row->action == AG_RESET_DEVICE)
-        return call->ends_context && ag_attached_late(call->thread->ledger);
     return row->action == AG_SET_DEVICE || row->action == AG_SET_CONTEXT ||
-           (row->needs_context && call->suspicion.finding);
+           row->action == AG_NAME_STREAM || (row->needs_context && call->suspicion.finding);
 }
 
 ag_word ag_watch_locked(ag_call *call, ag_address target) {
     const ag_row *row = call->row;
     ag_thread *thread = call->thread;
     ag_ledger *ledger = thread->ledger;
+    bool is_shown = !thread->is_waiting && !call->is_nested;
 
     before(call);
-    int code = ledger->fault.is_set ? ag_fault_due(&ledger->fault, call->function) : 0;
+    bool may_fail = ledger->fault.is_set && !call->is_nested;
+    int code = may_fail ? ag_fault_due(&ledger->fault, call->function) : 0;
     ag_unlock(ledger);
 
-    if (!thread->is_waiting)
+    if (is_shown)
         ag_show_call(call);
     ag_word result = row->returns == AG_RETURNS_HANDLE ? 0 : (ag_word)code;
     if (!code) {
         result = ag_forward(call->function, target, call->args);
         code = code_of(row, result);
     }
+    if (row->action == AG_INIT || row->action == AG_FINALIZE)
+        result = (ag_word)(code = ag_count_init(call, code));
     thread->failed_function = code ? call->function : FN_NONE;
+    if (!code && concerns_devices(row))
+        ag_devices_ask(call);
     if (!code && reveals_context(call)) {
         ag_learn_context(thread);
-        if (row->action != AG_RESET_DEVICE)
+        if (!call->is_nested)
             ag_sample_device(thread);
     }
-    if (!thread->is_waiting)
+    if (is_shown)
         store_release(&thread->record->in_flight, 0);
 
     ag_lock(ledger);
@@ -234,16 +274,53 @@ ag_word ag_watch_locked(ag_call *call, ag_address target) {
     return result;
 }
 
+/* Whether a call is just the way in which the `outer` one does its job. */
+static bool is_forwarded(const ag_row *outer, const ag_row *row) {
+    if (outer->action == AG_UNLISTED)
+        return row->action == AG_ACQUIRE;
+    return row->action == outer->action &&
+           (row->kind == outer->kind || ag_traits[row->kind] & ag_traits[outer->kind] & ADDRESSES);
+}
+
+/* What CANN acquires inside one call, it may use or release in another, or leave to the program. */
+COLD static ag_word watch_nested(ag_call *outer, ag_function function, ag_address target,
+                                 const ag_word *args) {
+    const ag_row *row = &ag_rows[function];
+    bool matters = row->action == AG_ACQUIRE || row->action == AG_RELEASE ||
+                   row->action == AG_SET_CONTEXT || concerns_devices(row);
+    if (!matters || is_forwarded(outer->row, row))
+        return ag_forward(function, target, args);
+
+    ag_thread *thread = outer->thread;
+    ag_call call = {
+        function,         row, args, thread, outer->scope, outer->stack, .by_cann = true,
+        .is_nested = true};
+    thread->call = &call;
+    ag_lock(thread->ledger);
+    ag_word result = ag_watch_locked(&call, target);
+    thread->call = outer;
+    return result;
+}
+
 INLINE_ALL ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *args,
                                    const void *caller) {
     ag_thread *thread = ag_thread_get();
-    if (!thread || thread->call)
+    if (!thread)
         return ag_forward(function, target, args);
+    if (thread->call)
+        return watch_nested(thread->call, function, target, args);
 
-    ag_call call = {function, &ag_rows[function], args, thread, thread->scope, .stack = 0};
+    const ag_row *row = &ag_rows[function];
+    enum ag_origin origin = ag_origin_of(thread, caller);
+    bool is_output =
+        origin == AG_FROM_MODEL_API && row->action == AG_ACQUIRE && row->kind == KIND_DEVICE_MEMORY;
+    ag_call call = {function, row, args, thread, thread->scope, .by_cann = origin && !is_output};
     thread->call = &call;
     call.stack = ag_stack(thread, caller);
+    if (row->action == AG_RESET_DEVICE) /* After a late attach it may be the first that we see. */
+        ag_learn_generation();
     ag_lock(thread->ledger);
+    thread->ledger->has_cann_run |= origin != AG_FROM_PROGRAM;
     ag_word result = ag_watch_locked(&call, target);
     thread->call = NULL;
     return result;

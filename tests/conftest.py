@@ -30,6 +30,13 @@ settings.load_profile("seeded")
 pytest_plugins = ["event_setups", "pytester", "suites"]
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Other modules may import the simulator's pyACL, which a real runtime does not bring."""
+    if config.option.markexpr == "any_runtime" and collection_path.name.startswith("test_"):
+        return "any_runtime" not in collection_path.read_text() or None
+    return None
+
+
 @pytest.fixture
 def device():
     with ag.Device(0) as opened:

@@ -12,29 +12,37 @@ import pytest
 from programs import write
 
 import acl_guard as ag
-from acl_guard.runtime import calls, loader
+from acl_guard.runtime import loader
 
 IS_SIMULATED = loader.is_simulator(os.environ["ACL_GUARD_RUNTIME"]) or (
     os.environ["ACL_GUARD_RUNTIME"] == "sim"
 )
 IS_OLD_BUILD = "/old/" in os.environ["ACL_GUARD_RUNTIME"]
 NEEDS_NO_ID = 0x8
-GENERATIONS = ["cann5"] if IS_OLD_BUILD else ["cann9", "cann8.1", "cann5"]
+GENERATIONS = [5] if IS_OLD_BUILD else [9, 8.5, 8.1, 5]
 
 
-@pytest.fixture(params=GENERATIONS if IS_SIMULATED else ["npu"])
-def generation(request, monkeypatch):
-    """CANN 8.1 has Ex events, but destroys none that a stream still waits on."""
+@pytest.fixture(
+    params=GENERATIONS if IS_SIMULATED else [None], ids=lambda cann: f"cann{cann or ''}"
+)
+def cann(request, monkeypatch):
+    """The generation that the simulator is set to, here and in child processes."""
+    if IS_SIMULATED:
+        request.getfixturevalue("configure")(cann=request.param)
+        monkeypatch.setenv("ACL_GUARD_SIM", f"cann={request.param}")
+    return request.param
+
+
+@pytest.fixture
+def generation(cann):
+    """The same, for a test after which the simulator must hold nothing more."""
     if not IS_SIMULATED:
-        yield request.param
+        yield cann
         return
-    request.getfixturevalue("configure")(cann=5 if request.param == "cann5" else 9)
-    if request.param == "cann8.1":
-        monkeypatch.setattr(calls, "predates_8_5", lambda: True)
     ag.sim.reset_counts()
     ag.sim.clear_violations()
     before = ag.sim.usage()
-    yield request.param
+    yield cann
     after = ag.sim.usage()
     assert (after.live, after.devices, after.event_ids) == (before.live, before.devices, 0)
     assert not after.reclaimed

@@ -35,8 +35,8 @@ static int give(void **handle) {
 
 /* clang-format off */
 GIVES(aclrtMalloc) GIVES(aclrtMallocHost) GIVES(aclrtCreateStream) GIVES(aclrtCreateEvent)
-GIVES(aclrtCreateEventWithFlag) GIVES(aclrtMallocOfTheFuture)
-ACCEPTS(aclInit) ACCEPTS(aclFinalize) ACCEPTS(aclrtResetDevice) ACCEPTS(aclrtGetVersion)
+GIVES(aclrtCreateEventWithFlag) GIVES(aclrtMallocOfTheFuture) GIVES(rtMalloc) GIVES(rtStreamCreate)
+ACCEPTS(aclInit) ACCEPTS(aclFinalize) ACCEPTS(aclrtResetDevice)
 ACCEPTS(aclrtFree) ACCEPTS(aclrtFreeHost) ACCEPTS(aclrtDestroyStream) ACCEPTS(aclrtDestroyEvent)
 ACCEPTS(aclrtRecordEvent) ACCEPTS(aclrtResetEvent) ACCEPTS(aclrtStreamWaitEvent)
 ACCEPTS(aclrtSynchronizeStream) ACCEPTS(aclrtMemset) ACCEPTS(aclrtMemcpy)
@@ -64,6 +64,11 @@ int aclrtCreateContext(void **created) {
 int aclrtGetCurrentContext(void **current) {
     *current = context;
     return context ? STATUS : 107002;
+}
+
+int aclrtGetVersion(int32_t *major, int32_t *minor) {
+    *major = 1, *minor = 17;
+    return STATUS;
 }
 
 int aclrtGetDevice(int32_t *device) {

@@ -24,4 +24,4 @@ def make(name, *values):
 def context():
     """The calling thread's context, or None."""
     handle = ctypes.c_uint64()
-    return None if call("aclrtGetCurrentContext", ctypes.byref(handle)) else handle.value
+    return None if call("aclrtGetCurrentContext", ctypes.byref(handle)) else handle.value or None

@@ -6,7 +6,7 @@ import os
 import threading
 
 from acl_guard.errors import InputError, MisuseError
-from acl_guard.guards import contexts, release, teardown
+from acl_guard.guards import contexts, release, teardown, threads
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import ensure, log_warning
 from acl_guard.guards.waits import Deadline
@@ -71,6 +71,7 @@ def attach(index: int, user: object, busy_timeout: float) -> Binding:
             _set_device(index, busy_timeout)
             binding = Binding(contexts.required(f"open device {index}"))
             _process.bindings[index] = binding
+        calls.drop_unread_error_text()
         binding.users[user] = busy_timeout
         return binding
 
@@ -98,7 +99,7 @@ def close_at_exit() -> None:
         return
     header = lib.ag_own_header()
     reaper = release.stop_reaper()
-    others = {thread.native_id for thread in threading.enumerate()}
+    others = {thread.native_id for thread in threading.enumerate()} | threads.running
     others -= {threading.get_native_id(), reaper}
     is_shared = any(record.taken and record.id in others for record in header.threads)
     if is_shared or not header.init_count:
@@ -163,7 +164,7 @@ def _reset_if_unused(binding: Binding, expendable: int = 0) -> None:
     header = lib.ag_own_header()
     has_other_references = header.devices[index].set_count > 1
     may_be_shared = has_other_references or header.gaps >> lib.AG_GAP_LATE_ATTACH & 1
-    if may_be_shared and calls.predates_8_5():  # Then one reset ends the device for everyone.
+    if may_be_shared and not lib.ag_runtime_has(lib.AG_COUNTED_RESETS):
         return
     if _under_torch() or (not has_other_references and lib.ag_device_has_others(index)):
         return

@@ -60,7 +60,6 @@ def current() -> ContextRef | None:
     loader.load()
     token = lib.ag_guard_borrow(_STREAM, 0)
     if token == -NO_CONTEXT:
-        calls.ask_text("aclGetRecentErrMsg")  # Or it would be attached to some later error.
         return None
     return _of_default_stream(token)
 

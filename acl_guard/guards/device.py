@@ -227,7 +227,7 @@ def context_of(device: Device | Context | int) -> ContextRef:
         return binding.context
     loader.load()
     states = lib.ag_own_header().devices
-    if index >= len(states) or not states[index].set_count:
+    if index >= len(states) or not (states[index].set_count and states[index].default_context):
         raise InputError(f"Device {index} is not open. Open it first, with `Device({index})`.")
     return contexts.of_handle(states[index].default_context)
 

@@ -9,16 +9,15 @@ its waits have run, and then a reset is known to have run too.
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import threading
 
 from acl_guard.errors import AclError, AclGuardError
-from acl_guard.guards import release, scopes
+from acl_guard.guards import release, scopes, threads
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import log_warning
 from acl_guard.guards.waits import Deadline
-from acl_guard.runtime import calls, core
+from acl_guard.runtime import calls
 from acl_guard.runtime.core import FUNCTIONS, lib
 
 SYNC, TIME_LINE = 0x1, 0x8
@@ -85,9 +84,9 @@ class Kind:
         """What the pool's own handles are booked under, so that they fail no gate."""
         self._spares: list[int] = []
         """Fences, or a stream: what the protocol made for itself and is not using now."""
-        has_status = core.provider("aclrtQueryEventStatus")
+        has_status = lib.ag_runtime_offers(FUNCTIONS["aclrtQueryEventStatus"])
         self._query_record = FUNCTIONS["aclrtQueryEventStatus" if has_status else "aclrtQueryEvent"]
-        self.defers_destroy = not (self.latches or calls.predates_8_5())
+        self.defers_destroy = not self.latches and lib.ag_runtime_has(lib.AG_DEFERRED_DESTROY)
         """Whether the runtime lets an event be destroyed while waits on it are queued."""
 
     def acquire(self, function: int, flags: int = 0) -> int:
@@ -130,6 +129,12 @@ class Kind:
         if not check or check[1]:
             return not check
         return all(is_gone(waiter) or _is_empty(waiter) for waiter in list(use.waiters))
+
+    def may_be_awaited(self, use: Use) -> bool:
+        """Whether a stream behind a failed one may still wait on events that it would outlive."""
+        if self.defers_destroy or len(use.errors) < _MOST_ERRORS or lib.AG_CAPTURED in use.errors:
+            return False
+        return not all(is_gone(waiter) or _is_empty(waiter) for waiter in list(use.waiters))
 
     def clear(self, use: Use) -> int:
         """Ready quiet events for another record, and return a status."""
@@ -179,21 +184,15 @@ class ExKind(Kind):
 
     def seal_aside(self, use: Use) -> None:
         def seal() -> None:
-            try:
-                with contextlib.suppress(AclGuardError):  # Its context has closed meanwhile.
-                    self.seal(use)
-            finally:
-                running.release()
+            with contextlib.suppress(AclGuardError):  # Its context has closed meanwhile.
+                self.seal(use)
 
         if use.lock.locked() or not self._unfenced(use):
             return
-        running = threading.Lock()
-        running.acquire()
         try:
-            _thread.start_new_thread(seal, ())  # Ctrl-C can leave a Thread half started.
+            threads.Job(seal).wait(_SEAL_SECONDS)
         except RuntimeError:  # At exit, or at the limit of threads.
             seal()
-        running.acquire(timeout=_SEAL_SECONDS)
 
     def _unfenced(self, use: Use) -> list[int]:
         waiters = list(use.waiters.items()) if len(use.errors) < _MOST_ERRORS else []
@@ -212,7 +211,7 @@ class ExKind(Kind):
     def _checks(self, use: Use) -> list[Check]:
         query = self._query_record
         checks = [
-            (query, fence) for stream, fence in use.waiters.items() if fence or not is_gone(stream)
+            (query, fence) for stream, fence in use.waiters.items() if fence or _may_run(stream)
         ]
         # A wait that has run shows that the record has. After a failure there may be no wait.
         if use.is_spoilt or not checks:
@@ -254,6 +253,11 @@ def is_gone(token: int) -> bool:
     return not lib.ag_guard_slot(token).serial
 
 
+def _may_run(stream: int) -> bool:
+    """A stream that is closing takes no fence, so it is asked itself."""
+    return bool(lib.ag_guard_handle(stream)) or not (is_gone(stream) or _is_empty(stream))
+
+
 def _is_empty(stream: int) -> bool:
     status = lib.ag_guard_order(_QUERY_STREAM, 0, stream)
     if status and status != lib.AG_PENDING:
@@ -276,4 +280,4 @@ def destroy(token: int) -> None:
 
 def forget_error_text() -> None:
     """After a failure that is not raised, whose text would be attached to some later one."""
-    calls.ask_text("aclGetRecentErrMsg")
+    calls.take_error_text()

@@ -66,7 +66,7 @@ def failure(status: int, doing: str, function: str = "") -> AclGuardError:
 
 def runtime_failure(code: int, doing: str, function: str = "") -> errors.AclError:
     """The error for one of the runtime's codes, with the runtime's own text."""
-    said = calls.ask_text("aclGetRecentErrMsg").strip().splitlines()
+    said = calls.take_error_text().strip().splitlines()
     kind = calls.error_type(code)
     result = f"{function or 'the call'} returned {code} ({errors.code_name(code)})"
     evidence = [f"runtime: {line.strip()}" for line in said[-8:] if line.strip()]

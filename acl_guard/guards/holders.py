@@ -70,7 +70,7 @@ def retry(attempt: Callable[[], int], status: int, doing: str, index: int, secon
             raise failures.failure(-result, doing)
         if -result != status or not deadline.left():  # With the holders as they are now.
             status, error = -result, failures.failure(-result, doing)
-        calls.ask_text("aclGetRecentErrMsg")  # Or it would be attached to some later error.
+        calls.take_error_text()  # Or it would be attached to some later error.
     if why or status == BUSY:
         first, *evidence, _ = str(error).splitlines()
         if status == BUSY:
@@ -176,7 +176,8 @@ def _others(device: int) -> Iterator[Snapshot]:
         for snapshot in host.read_all(resolve_native=False):
             process = snapshot.process
             is_set = any(d.physical == device and d.set_count for d in snapshot.devices)
-            if process.id == own.ledger_id() or not (is_set or _groups(snapshot, (), device)):
+            is_rival = process.id != own.ledger_id() and process.simulated == bool(settings)
+            if not (is_rival and (is_set or _groups(snapshot, (), device))):
                 continue
             if process.state == "live" or (
                 process.state == "killed" and host.seconds_dead(process) < _RECLAIM_SECONDS

@@ -8,7 +8,7 @@ from acl_guard.guards import event_kinds as kinds
 from acl_guard.guards import release
 from acl_guard.guards.event_kinds import Use
 from acl_guard.guards.failures import ensure, failure
-from acl_guard.guards.pool import Pool
+from acl_guard.guards.pool import IdDeadline, Pool
 from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.waits import Deadline
 from acl_guard.runtime.core import lib
@@ -19,15 +19,17 @@ _hand_off = lib.ag_guard_hand_off
 class Bare:
     """A lone event that the runtime looks after by itself. Callers hold `lock`."""
 
-    __slots__ = ("lock", "token")
+    __slots__ = ("_pool", "lock", "token")
 
-    def __init__(self, token: int) -> None:
-        self.token, self.lock = token, threading.RLock()
+    def __init__(self, pool: Pool, token: int) -> None:
+        self._pool, self.token, self.lock = pool, token, threading.RLock()
 
     def record(self, producer: int, timeout: float | None) -> None:
         """Record it on a stream, after whatever its earlier record calls for."""
-        if (status := _hand_off(self.token, producer, 0)) and status != lib.AG_CAPTURED:
-            raise failure(status, "record an event")
+        deadline = None
+        while (status := _hand_off(self.token, producer, 0)) and status != lib.AG_CAPTURED:
+            deadline = deadline or IdDeadline(timeout)
+            self._pool.recover(status, "record an event", deadline)
 
     def make_wait(self, waiter: int) -> None:
         """Make a stream wait for its latest record."""
@@ -42,7 +44,7 @@ class Bare:
 class Lease(Bare):
     """An event from a pool, booked to the caller until it ends."""
 
-    __slots__ = ("_pool", "_use")
+    __slots__ = ("_use",)
 
     def __init__(self, pool: Pool, timeout: float | None) -> None:
         self._pool, self._use, self.lock = pool, Use([]), threading.RLock()
@@ -54,14 +56,14 @@ class Lease(Bare):
     def record(self, producer: int, timeout: float | None) -> None:
         pool, deadline = self._pool, None
         if self._use.producer and (pool.is_bounded or pool.kind.latches) and not self._renew():
-            pool.supply(deadline := Deadline(timeout), self._renew, self._use)
+            pool.supply(deadline := IdDeadline(timeout), self._renew, self._use)
         use = self._use
         use.producer = producer
         while status := _hand_off(self.token, producer, 0):
             use.spoil(status)
             if status == lib.AG_CAPTURED:
                 return
-            pool.recover(status, "record an event", deadline := deadline or Deadline(timeout))
+            pool.recover(status, "record an event", deadline := deadline or IdDeadline(timeout))
 
     def make_wait(self, waiter: int) -> None:
         if status := self._pool.kind.make_wait(self._use, waiter):
@@ -155,6 +157,6 @@ def lone(pool: Pool, timeout: float | None) -> Bare:
     if kind.defers_destroy:
         token = lib.ag_guard_acquire(kind.creator, pool.flags, 0, current_scope.get())
         if token > 0:
-            return Bare(token)
+            return Bare(pool, token)
         pool.fall_back(-token)
     return Lease(pool, timeout)

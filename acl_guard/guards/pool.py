@@ -28,7 +28,17 @@ _NAP_SECONDS = 0.0002
 _RETRY_SECONDS = 0.05
 """How long a device that had no ID is left alone. The runtime logs each refusal."""
 
+_LATE_ID_SECONDS = 1.0
+"""The runtime takes an ID back on a thread of its own, after the event reads as complete."""
+
 _hand_off = lib.ag_guard_hand_off
+
+
+class IdDeadline(Deadline):
+    """How long one record may wait for an event ID."""
+
+    late: Deadline | None = None
+    """Runs from when none of the pool's own work was left to give one back."""
 
 
 class Pool:
@@ -43,8 +53,8 @@ class Pool:
         self.context, self.capacity, self.flags = context, capacity, flags
         self.is_bounded = self.keeps = capacity != math.inf
         self.is_closed = False
-        self.kind: Kind = ExKind(context)
-        """The first event to be made shows whether the runtime has this kind."""
+        self.kind: Kind = (ExKind if lib.ag_runtime_has(lib.AG_EX_EVENTS) else FlagKind)(context)
+        """A chip may still refuse Ex events, which the first one to be made shows."""
         self.size = self.peak = self.stalls = 0
         self.idle: list[int] = []
         self.leased: set[int] = set()
@@ -60,7 +70,7 @@ class Pool:
 
     def hand_off(self, producer: int, waiter: int, timeout: float | None) -> None:
         """Make one stream wait for another, through an event that never leaves the pool."""
-        deadline: Deadline | None = None
+        deadline: IdDeadline | None = None
         while True:
             event = status = 0
             try:
@@ -85,10 +95,10 @@ class Pool:
                 self._reap(thoroughly=True)
                 return
             if status and not is_stale:
-                deadline = deadline or Deadline(timeout)
+                deadline = deadline or IdDeadline(timeout)
                 self.recover(status, "make one stream wait for another", deadline)
             elif not self.top_up():
-                self.supply(deadline := deadline or Deadline(timeout), self.top_up)
+                self.supply(deadline := deadline or IdDeadline(timeout), self.top_up)
 
     def top_up(self, *, even_if_closed: bool = False) -> bool:
         """Whether an event is idle, after doing what needs no waiting."""
@@ -122,14 +132,20 @@ class Pool:
             if not self.kind.latches:
                 self.kind = FlagKind(self.context)
 
-    def recover(self, status: int, doing: str, deadline: Deadline) -> None:
-        """Raise the error for a failed record, unless our own work gives back the ID it lacked."""
-        error, queued = failure(status, doing), self._sound_events
-        may_pass = status == _OUT_OF_EVENTS and not lib.ag_fault_fired() and (before := queued())
-        if not may_pass:
-            raise error
-        if not self._wait(deadline, lambda: queued() < before):
-            raise self._exhausted(deadline, math.inf) from error
+    def recover(self, status: int, doing: str, deadline: IdDeadline) -> None:
+        """Raise the error for a failed record, unless the ID that it lacked may come back."""
+        if status != _OUT_OF_EVENTS or lib.ag_fault_fired():
+            raise failure(status, doing)
+        kinds.forget_error_text()
+        if before := self._sound_events():
+            deadline.late = None
+            if not self._wait(deadline, lambda: self._sound_events() < before):
+                raise self._exhausted(deadline, math.inf)
+            return
+        late = deadline.late = deadline.late or Deadline(deadline.left(_LATE_ID_SECONDS))
+        if not late.left():
+            raise self._exhausted(late, math.inf)
+        time.sleep(late.left(max(_NAP_SECONDS, late.seconds - late.left())))
 
     def close(self, deadline: Deadline) -> None:
         """Destroy the idle events, and the others once that is safe. Leases stay good."""
@@ -241,6 +257,9 @@ class Pool:
         if is_sound and self.kind.clear(use):
             kinds.forget_error_text()
             is_sound = False
+        if self.kind.may_be_awaited(use):  # They are left for their context to release.
+            self.size -= len(use.events)
+            use.events.clear()
         if not is_sound:
             self._destroy(use.events)
         del self.pending[0]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import _thread
+import _queue
 import contextlib
 import os
-import queue
 import sys
 import threading
 import weakref
@@ -13,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from acl_guard.errors import AclError, AclTimeoutError
-from acl_guard.guards import waits
+from acl_guard.guards import threads, waits
 from acl_guard.guards.failures import ensure, log_warning
 from acl_guard.guards.waits import Deadline, Work
 from acl_guard.runtime.core import KINDS, lib
@@ -127,7 +126,7 @@ class _Reaper:
 
     def __init__(self) -> None:
         self.jobs: deque[Release] = deque()
-        self.wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.wake: _queue.SimpleQueue[None] = _queue.SimpleQueue()  # gevent replaces queue's.
         self.lock = threading.RLock()
         self.started = False
         self.thread_id = self.asked = self.released = self.announced = 0
@@ -135,7 +134,7 @@ class _Reaper:
     def run(self) -> None:
         self.thread_id = threading.get_native_id()
         while True:
-            with contextlib.suppress(queue.Empty):
+            with contextlib.suppress(_queue.Empty):
                 self.wake.get(timeout=_DRAIN_SECONDS if self.jobs else None)
                 while True:  # One pass serves all who have asked.
                     self.wake.get_nowait()
@@ -153,7 +152,7 @@ def release_later(job: Release) -> None:
     if not _reaper.started:
         _reaper.started = True
         with contextlib.suppress(RuntimeError):  # Then the next gate or close does it.
-            _thread.start_new_thread(_reaper.run, ())
+            threads.Job(_reaper.run)
 
 
 def is_behind() -> bool:

@@ -9,7 +9,6 @@ from acl_guard.guards import arrays, waits
 from acl_guard.guards.failures import failure
 from acl_guard.guards.stream import Stream, as_stream
 from acl_guard.guards.waits import Deadline, marks
-from acl_guard.runtime import calls
 from acl_guard.runtime.core import lib
 
 if TYPE_CHECKING:
@@ -23,9 +22,9 @@ _OLD_ALIGNMENT = 64
 
 def between_buffers(dst: Buffer, src: Buffer, stream: Stream | None) -> None:
     """Copy all of one buffer into another."""
-    # Before CANN 8.5, only an aligned copy within a device can be queued.
     is_queued_on_device = stream is not None and dst._on_device and src._on_device
-    if is_queued_on_device and (dst.ptr | src.ptr) % _OLD_ALIGNMENT and calls.predates_8_5():
+    is_unaligned = is_queued_on_device and (dst.ptr | src.ptr) % _OLD_ALIGNMENT
+    if is_unaligned and not lib.ag_runtime_has(lib.AG_UNALIGNED_COPIES):
         as_stream(stream).synchronize()
         stream = None
     _copy(_buffer_side(dst), _buffer_side(src), stream)

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 
 from acl_guard.errors import AclTimeoutError, InputError, InputTypeError
+from acl_guard.guards import threads
 from acl_guard.guards.failures import NOT_SUPPORTED, ensure
 from acl_guard.runtime.core import FUNCTIONS, lib
 
@@ -106,23 +107,20 @@ def _ensure_finished(status: int) -> None:
     ensure(0 if status == lib.AG_CLOSED else status, "finish a stream's work")
 
 
-class _Synchronizer(threading.Thread):
+class _Synchronizer:
     """Makes the runtime's own wait, which nothing interrupts, on behalf of other threads."""
 
     def __init__(self, token: int) -> None:
-        super().__init__(name="acl_guard wait", daemon=True)
         self.token, self.began = token, time.monotonic()
-        self.done = threading.Event()
         self.error: Exception | None = None
+        self.done = threads.Job(self._run)
 
-    def run(self) -> None:
+    def _run(self) -> None:
         try:
             status = lib.ag_guard_poll(_SYNC_STREAM, 0, 0, self.token, 0)
             _ensure_finished(status)
         except Exception as error:  # noqa: BLE001 (The runtime's text is this thread's alone.)
             self.error = error
-        finally:
-            self.done.set()
 
 
 class Work:
@@ -239,10 +237,8 @@ class Work:
     def _start_helper(self) -> _Synchronizer | None:
         with _registry_lock:
             if self._synchronizer is None:
-                helper = _Synchronizer(self.token)
                 with contextlib.suppress(RuntimeError):  # At exit, or at the limit of threads.
-                    helper.start()
-                    self._synchronizer = helper
+                    self._synchronizer = _Synchronizer(self.token)
             return self._synchronizer
 
     def _dismiss(self, helper: _Synchronizer, seconds: float) -> bool:

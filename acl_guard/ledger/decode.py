@@ -95,6 +95,7 @@ def _read_process(ledger_id: str, header: Any, *, alive: bool) -> Process:
         rank=rank_of(header),
         attempt=int(attempt) if attempt.isdecimal() else 0,
         chip=text(header.chip),
+        simulated=bool(header.is_simulated),
     )
 
 
@@ -167,4 +168,5 @@ def _read_stream_ops(header: Any, first: int, names: Names) -> tuple[StreamOp, .
             bool(entry.latching),
         )
         for entry in entries
+        if entry.event or entry.op > lib.AG_OP_WAIT  # Notifies and values are not followed.
     )

@@ -46,8 +46,8 @@ _MISUSE = {
     ),
     lib.AG_WAIT_WITHOUT_RECORD: (
         "wait-without-record",
-        "{function} waits on an event that has not been recorded{since}. By the kind of event, "
-        "that fails, hangs or orders nothing. Record it first.",
+        "{function} waits on an event that has not been recorded{since}, and no record has come "
+        "to end the wait. By the kind of event, that fails or hangs. Record it first.",
     ),
     lib.AG_EARLY_EVENT_REUSE: (
         "early-event-reuse",

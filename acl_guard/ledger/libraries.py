@@ -2,15 +2,11 @@
 
 import re
 
+from acl_guard.runtime.core import lib
+
 _BRIDGE = re.compile(r"(.*/)?(libffi|_ctypes\.|_cffi_backend\.|acl\.so$|libacl_guard)[^/]*")
 _INTERPRETER = re.compile(r"(.*/)?(lib)?python[\d.]*[a-z]?(\.so[\d.]*)?")
-_KEEPERS = {
-    "torch_npu": re.compile(r".*/(libtorch_npu\.so|torch_npu/[^/]*\.so|torch_npu/lib/[^/]*)"),
-    "CANN": re.compile(
-        r".*/lib(ascendcl|acl_(rt|mdl|dvpp|dvpp_mpi|op_\w+|tdt_\w+)|hccl|hcomm|ge_\w+|opapi\w*"
-        r"|nnopbase)\.so"
-    ),
-}
+_TORCH_NPU = re.compile(r".*/(libtorch_npu\.so|torch_npu/[^/]*\.so|torch_npu/lib/[^/]*)")
 
 
 def is_bridge(library: str) -> bool:
@@ -23,6 +19,12 @@ def is_interpreter(library: str) -> bool:
     return bool(_INTERPRETER.fullmatch(library))
 
 
+def may_be_users(library: str) -> bool:
+    """Whether its source lines could mean something to the user."""
+    is_cann = lib.ag_origin_of_library(library.encode(errors="replace")) != lib.AG_FROM_PROGRAM
+    return not (is_cann or is_bridge(library) or is_interpreter(library) or keeper(library))
+
+
 def keeper(library: str) -> str:
     """The framework that it belongs to, if that keeps handles by design; else ""."""
-    return next((name for name, pattern in _KEEPERS.items() if pattern.fullmatch(library)), "")
+    return "torch_npu" if _TORCH_NPU.fullmatch(library) else ""

@@ -175,6 +175,8 @@ class Process:
     attempt: int = 0
     chip: str = ""
     """As `aclrtGetSocName` gives it."""
+    simulated: bool = False
+    """Its devices are the simulator's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -67,7 +67,7 @@ class Names:
             key = self.record("ag_site_key", name)
             label, _, reason = self.text(key.tag).partition("\0")
             stack = self.stack(key.stack)
-            keeper = libraries.keeper(stack[0].library) if stack else ""
+            keeper = "CANN" if key.by_cann else libraries.keeper(stack[0].library if stack else "")
             kind = kind_name(key.kind)
             site = self._sites[name, fate] = Site(
                 kind,
@@ -126,8 +126,7 @@ class Names:
                 self._frames[name] = (Frame(file, frame.position, self.text(frame.function)),)
                 continue
             self._frames[name] = (symbols.unresolved(file, frame.position),)
-            is_known = libraries.is_bridge(file) or libraries.is_interpreter(file)
-            if self._resolve_native and not (is_known or libraries.keeper(file)):
+            if self._resolve_native and libraries.may_be_users(file):
                 by_library[file][frame.position] = name
         for library, wanted in by_library.items():
             for address, frames in symbols.resolve(library, wanted).items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 from acl_guard import errors
@@ -14,6 +15,7 @@ _TYPES: dict[int, type[errors.AclError]] = {
     207007: errors.EventsExhaustedError,
     **dict.fromkeys((107019, 507046, 507047), errors.AclTimeoutError),
 }
+_thread = threading.local()
 
 
 def call(function: str, a: Any = 0, b: Any = 0, c: Any = 0) -> int:
@@ -33,9 +35,20 @@ def ask_text(function: str) -> str:
     return "" if address == lib.AG_MISSING else core.text(ffi.cast("char *", address))
 
 
-def predates_8_5() -> bool:
-    """Whether the runtime is from before CANN 8.5, going by a function that came with that."""
-    return not core.provider("aclFinalizeReference")
+def take_error_text() -> str:
+    """The runtime's text for this thread's failures, which it then forgets.
+
+    A thread with no context gets "". Asking there would log errors, set the last error, and under
+    aclInit's defaultDevice open that device.
+    """
+    _thread.has_unread_text = not lib.ag_guard_has_context()
+    return "" if _thread.has_unread_text else ask_text("aclGetRecentErrMsg")
+
+
+def drop_unread_error_text() -> None:
+    """Forget the text that the thread could not take, or it would be quoted for a later failure."""
+    if getattr(_thread, "has_unread_text", False):
+        take_error_text()
 
 
 def error_type(code: int) -> type[errors.AclError]:

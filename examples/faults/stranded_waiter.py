@@ -1,6 +1,6 @@
 """A reset strands a second waiter: it runs behind the first wait, and before the second.
 
-export ACL_GUARD_RUNTIME=sim ACL_GUARD_SIM=cann=5
+export ACL_GUARD_RUNTIME=sim ACL_GUARD_SIM=cann=8.1
 python examples/faults/stranded_waiter.py
 """
 
@@ -11,7 +11,7 @@ import acl
 acl.init()
 acl.rt.set_device(0)
 producer, first, second = (acl.rt.create_stream()[0] for _ in range(3))
-ready, _ = acl.rt.create_event()
+ready, _ = acl.rt.create_event_with_flag(1)  # ACL_EVENT_SYNC, which stays set until a reset.
 
 acl.rt.record_event(ready, producer)
 acl.rt.stream_wait_event(first, ready)

@@ -1,6 +1,6 @@
 """The guard puts off the reset until every wait has run.
 
-export ACL_GUARD_RUNTIME=sim ACL_GUARD_SIM=cann=5
+export ACL_GUARD_RUNTIME=sim ACL_GUARD_SIM=cann=8.1
 python examples/faults/stranded_waiter_fixed.py
 """
 

@@ -177,7 +177,7 @@ def test_a_view_keeps_its_device_alive():
 
 
 @pytest.mark.acl_allow_leaks(reason="resets the device under open guards")
-def test_no_stale_handle_is_passed_on_after_other_code_resets_the_device():
+def test_no_stale_handle_is_passed_on_after_other_code_resets_the_device(cann):
     sim.clear_violations()
     with (
         ag.Device(0) as device,
@@ -187,7 +187,7 @@ def test_no_stale_handle_is_passed_on_after_other_code_resets_the_device():
     ):
         buffer.fill(1, stream)
         stream.synchronize()
-        raw.ok("aclrtResetDeviceForce", 0)
+        raw.ok("aclrtResetDevice" if cann == 5 else "aclrtResetDeviceForce", 0)
         with ag.Device(0), ag.Stream() as successor, ag.DeviceBuffer(8):
             assert all(guard.closed for guard in (device, stream, buffer, event))
             for use in (stream.synchronize, buffer.to_numpy, device.memory_info):

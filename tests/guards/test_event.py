@@ -194,7 +194,7 @@ def test_only_new_runtimes_are_left_to_defer_a_destroy(generation, streams):
         event.record(a)
         b.wait_event(event)
         a.synchronize()
-    assert bool(sim.usage().calls["aclrtDestroyEvent"]) == (generation == "cann9")
+    assert bool(sim.usage().calls["aclrtDestroyEvent"]) == (generation >= 8.5)
     b.synchronize()
     ag.Event().close()
     assert (sim.usage().event, sim.usage().event_ids, sim.usage().stream) == (0, 0, 3)

@@ -45,7 +45,6 @@ def test_hand_offs_with_no_synchronise_stay_within_capacity(configure, generatio
         assert sim.usage().event <= 2 * stats.capacity
 
 
-@pytest.mark.parametrize("cann", [9, 5])
 def test_hand_offs_need_no_more_memory(tmp_path, cann):
     hand_offs_in_flat_memory(tmp_path, 10_000, ACL_GUARD_SIM=f"cann={cann},events=16")
 
@@ -73,7 +72,7 @@ def test_stats_follow_an_event_through_its_life(generation, streams):
     a, b, _ = streams
     with ag.EventPool(2) as pool:
         assert pool.stats() == (2, 0, 0, 0, 0, 0, "")
-        kind = "flag" if generation == "cann5" else "ex"
+        kind = "flag" if generation == 5 else "ex"
         first, second = pool.lease(), pool.lease()
         assert pool.stats() == (2, 2, 0, 0, 2, 0, kind)
         first.close()
@@ -288,7 +287,7 @@ def test_closing_waits_for_queued_waits_where_the_runtime_needs_that(generation,
     pool = ag.EventPool(2)
     with sim.paused(b):
         hand_off(pool, b, a)
-        if generation == "cann9":
+        if generation >= 8.5:
             pool.close(timeout=0)
         else:
             with pytest.raises(ag.AclTimeoutError):
@@ -338,6 +337,7 @@ def test_a_device_opened_again_has_a_fresh_pool(generation):
             assert relay(5, a, b)
 
 
+@pytest.mark.parametrize("cann", [9, 8.5, 8.1], indirect=True)
 def test_events_that_go_into_a_graph_are_neither_queried_nor_reused(tmp_path):
     # In a process of its own, since a chip without graphs is asked about them only once.
     program = """
@@ -363,10 +363,17 @@ def test_events_that_go_into_a_graph_are_neither_queried_nor_reused(tmp_path):
     assert "capture" not in done.stdout  # The runtime logs each call that a capture forbids.
 
 
+@pytest.mark.parametrize("cann", [9], indirect=True)
 def test_everything_holds_on_a_build_without_the_newer_symbols():
     folder = Path(__file__).parent
     files = [*folder.glob("test_event*.py"), *folder.glob("test_pool*.py")]
     old = Path(sim.library_path()).parent / "old" / "libascendcl.so"
-    options = "-q", "-k", "cann5", "-p", "no:cacheprovider"
+    options = (
+        "-q",
+        "-k",
+        "not newer_symbols and not graph and not violations",
+        "-p",
+        "no:cacheprovider",
+    )
     done = execute(sys.executable, "-m", "pytest", *options, *files, ACL_GUARD_RUNTIME=old)
     assert done.returncode == 0, done.stdout

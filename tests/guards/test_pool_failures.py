@@ -116,7 +116,7 @@ def test_events_on_a_failed_stream_do_not_clog_the_pool(configure, generation, f
 
 @pytest.mark.parametrize("events", [16, 64])
 def test_events_on_a_stream_destroyed_by_force_come_back(configure, generation, events):
-    if "/old/" in sim.library_path():
+    if generation == 5:
         pytest.skip("it has no aclrtDestroyStreamForce")
     configure(events=events)
     with ag.Device(0), ag.Stream() as a, ag.Stream() as b:
@@ -281,6 +281,7 @@ VIOLATIONS = {
 }
 
 
+@pytest.mark.parametrize("cann", [9, 8.5, 8.1], indirect=True)  # On 5, a helper thread waits.
 @pytest.mark.parametrize("code", VIOLATIONS)
 def test_gates_and_run_report_the_simulators_violations(tmp_path, code):
     program = write(

@@ -28,7 +28,11 @@ with_leases = precondition(lambda self: self.leases)
 
 def finish(stream):
     """The simulator runs all that can run before it looks at the clock, so a hang shows at once."""
-    hangs = not IS_OLD_BUILD and status_of("aclrtSynchronizeStreamWithTimeout", stream.handle, 1)
+    hangs = (
+        status_of("aclrtSynchronizeStreamWithTimeout", stream.handle, 1)
+        if sim.settings()["cann"] > 5
+        else 0
+    )
     stream.synchronize(0 if hangs else PATIENCE)
 
 
@@ -191,18 +195,20 @@ def test_no_sequence_breaks_the_pool(configure, generation):
     ("cann", "skipped", "symptom"),
     [
         (9, "quarantine", "too many IDs"),
-        (5, "quarantine", "lost ordering|Gave up"),
-        (5, "query of waits", "lost ordering|Gave up"),
-        (5, "reset", "lost ordering"),
+        (8.1, "quarantine", "lost ordering|Gave up"),
+        (8.1, "query of waits", "lost ordering|Gave up"),
+        (8.1, "reset", "lost ordering"),
     ],
+    indirect=["cann"],
 )
-def test_a_pool_that_skips_a_step_is_caught(configure, monkeypatch, cann, skipped, symptom):
-    configure(cann=cann)
+def test_a_pool_that_skips_a_step_is_caught(monkeypatch, cann, skipped, symptom):
     sabotage = {
         "quarantine": (event_kinds.Kind, "blocker", lambda *_, **__: None),
         "query of waits": (event_kinds, "_QUERY_WAITS", event_kinds.FUNCTIONS["aclrtQueryEvent"]),
         "reset": (event_kinds.FlagKind, "clear", lambda *_: 0),
     }
+    if cann < 9:  # CANN 5 has such events too, but cannot destroy a stranded stream.
+        monkeypatch.setattr("acl_guard.guards.pool.ExKind", event_kinds.FlagKind)
     monkeypatch.setattr(*sabotage[skipped])
     with pytest.raises((AssertionError, ag.AclTimeoutError), match=symptom):
         explore(200)

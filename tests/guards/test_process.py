@@ -1,6 +1,7 @@
 """Guards from import to exit, each in a process of its own."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +15,9 @@ def calls_of(folder, source, **variables):
     """Run a program, and give the simulator's count of its calls."""
     report = folder / "sim.json"
     source = f"import acl_guard as ag\n{source}"
-    done = python(folder, source, ACL_GUARD_SIM=f"report={report}", **variables)
+    done = python(
+        folder, source, ACL_GUARD_SIM=f"{os.environ['ACL_GUARD_SIM']},report={report}", **variables
+    )
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(report.read_text())["calls"]
 
@@ -91,6 +94,7 @@ def test_a_forked_child_releases_nothing_of_its_parents(tmp_path):
     assert (done.stdout.split(), done.stderr) == (["True", "0", "False"], "")
 
 
+@pytest.mark.parametrize("cann", [5], indirect=True)
 def test_a_runtime_without_the_newer_symbols_does_everything(tmp_path):
     done = python(
         tmp_path,
@@ -140,11 +144,12 @@ def test_guards_import_no_reader(tmp_path):
         with Device(0), DeviceBuffer(8):
             pass
         words = ("ledger.", "report", "analysis")
-        print([name for name in sys.modules if name[10:].startswith(words)])
+        print(sorted(name[10:] for name in sys.modules if name[10:].startswith(words)))
         """
-    assert python(tmp_path, source).stdout == "['acl_guard.ledger.folder']\n"
+    assert python(tmp_path, source).stdout == "['ledger.folder', 'ledger.remains']\n"
 
 
+@pytest.mark.parametrize("cann", [9, 8.5], indirect=True)  # Older ones start only once.
 def test_acl_is_initialised_again_after_other_code_finalized_it(tmp_path):
     source = "import acl; acl.init(); ag.Device(0).close(); acl.finalize(); ag.Device(0).close()"
     calls = calls_of(tmp_path, source)
@@ -171,7 +176,7 @@ def test_a_failed_allocation_is_not_repeated_when_other_code_loaded_the_runtime(
     assert "OutOfMemoryError" in python(tmp_path, source, ACL_GUARD_RUNTIME=None).stderr
 
 
-def test_an_old_runtime_is_not_given_an_unaligned_copy_to_queue(tmp_path):
+def test_an_old_runtime_is_not_given_an_unaligned_copy_to_queue(tmp_path, cann):
     source = """
 with ag.Device(0), ag.Stream() as stream, ag.DeviceBuffer(128) as buffer:
     buffer[:64].fill(1, stream)
@@ -180,8 +185,7 @@ with ag.Device(0), ag.Stream() as stream, ag.DeviceBuffer(128) as buffer:
     buffer[1:3].copy_from(buffer[64:66], stream)
     assert buffer.to_numpy()[:4].tolist() == [1, 2, 2, 1]
 """
-    old = Path(sim.library_path()).parent / "old/libascendcl.so"
-    assert calls_of(tmp_path, source, ACL_GUARD_RUNTIME=old)["aclrtMemcpyAsync"] == 1
+    assert calls_of(tmp_path, source)["aclrtMemcpyAsync"] == (1 if cann < 8.5 else 2)
 
 
 def test_a_forked_child_is_refused_a_real_device(tmp_path):

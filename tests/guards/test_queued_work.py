@@ -15,12 +15,7 @@ import raw_calls as raw
 import acl_guard as ag
 from acl_guard import sim
 
-pytestmark = pytest.mark.usefixtures("cann", "device")
-
-
-@pytest.fixture(params=[9, 5])
-def cann(request, configure):
-    configure(cann=request.param)
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def queue_fill(ptr, byte, stream):

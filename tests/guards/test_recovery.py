@@ -28,10 +28,10 @@ def test_a_failure_that_an_abandoned_wait_was_told_of_is_not_lost(device):
             buffer.fill(1, stream)
             with pytest.raises(ag.AclTimeoutError):
                 stream.synchronize(timeout=0.1)
+            sim.clear_logged_errors()
             sim.fail_stream(stream)
-            for thread in threading.enumerate():
-                if thread.name == "acl_guard wait":
-                    thread.join(30)
+            while not sim.logged_errors():  # Until the abandoned wait has been told.
+                time.sleep(0.001)
             sim.fail_stream(stream, 0)  # The runtime reports a failed task once.
         with pytest.raises(ag.AclError, match="507015"):
             stream.synchronize()
@@ -143,9 +143,7 @@ def use_everything():
         device.synchronize()
 
 
-@pytest.mark.parametrize("cann", [9, 5])
-def test_whichever_call_fails_the_error_is_raised_and_the_next_close_ends_it_all(configure, cann):
-    configure(cann=cann)
+def test_whichever_call_fails_the_error_is_raised_and_the_next_close_ends_it_all():
     sim.reset_counts()
     sim.clear_violations()
     use_everything()

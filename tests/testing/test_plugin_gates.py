@@ -5,7 +5,7 @@ import pytest
 from acl_guard.runtime.core import KINDS
 
 EVERY_KIND = """
-    import ctypes, mmap, threading
+    import ctypes, mmap, struct
     runtime = ctypes.CDLL("libascendcl.so")
     OUT, ZEROS, FILE, HUGE = object(), ctypes.create_string_buffer(64), __file__.encode(), 1 << 21
     PAGE = mmap.mmap(-1, 4096)
@@ -18,8 +18,9 @@ EVERY_KIND = """
         return out.value
 
     reserve = lambda: call("aclrtReserveMemAddress", OUT, HUGE, 0, 0, 0)
-    physical = lambda: call("aclrtMallocPhysical", OUT, HUGE, ZEROS, 0)
+    physical = lambda: call("aclrtMallocPhysical", OUT, HUGE, struct.pack("5iQ", 0, 0, 4, 0, 1, 0), 0)
     MAKERS = dict(
+        counting_notify=lambda: call("aclrtCntNotifyCreate", OUT, 0),
         device_memory=lambda: acl.rt.malloc(8, 0),
         host_memory=lambda: acl.rt.malloc_host(8),
         stream=acl.rt.create_stream,
@@ -31,9 +32,8 @@ EVERY_KIND = """
         virtual_range=reserve,
         physical_memory=physical,
         mapping=lambda: call("aclrtMapMem", reserve(), HUGE, 0, physical(), 0),
-        memory_pool=lambda: call("aclrtMemPoolCreate", OUT, ZEROS),
+        memory_pool=lambda: call("aclrtMemPoolCreate", OUT, struct.pack("4iQ32x", 0, 0, 0, 1, HUGE)),
         notify=lambda: call("aclrtCreateNotify", OUT, 0),
-        counting_notify=lambda: call("aclrtCntNotifyCreate", OUT, 0),
         ipc_memory=lambda: call("aclrtIpcMemImportByKey", OUT, b"key", 0),
         subscription=lambda: call("aclrtSubscribeReport", 1, acl.rt.create_stream()[0]),
         graph=lambda: call("aclmdlRIBuildBegin", OUT, 0),
@@ -55,6 +55,9 @@ EVERY_KIND = """
 
     @pytest.mark.parametrize("kind", MAKERS)
     def test_leak(kind):
+        if kind in ("counting_notify", "device_memory"):  # Only a 950 has the first.
+            acl.rt.reset_device_force(0)
+            ag.sim.configure(chip="950" if kind == "counting_notify" else "910B")
         acl.rt.set_device(0)
         MAKERS[kind]()
 

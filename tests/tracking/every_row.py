@@ -6,6 +6,7 @@ Prints, for each, how the ledger's and the simulator's counts changed. Needs a p
 import ctypes
 import json
 import mmap
+import struct
 import threading
 from collections import Counter
 from pathlib import Path
@@ -59,12 +60,14 @@ def others(name, output):
         "aclrtMemAllocManaged": {3: 1},
         "aclrtMemPoolMallocAsync": {3: world.get("pool")},
         "aclrtHostRegister": {4: ZEROS},
-        "aclrtMallocPhysical": {3: bytes(64)},
+        "aclrtMallocPhysical": {3: struct.pack("5iQ", 0, 0, 4, 0, 1, 0)},
         "aclrtMemImportFromShareableHandle": {1: 1},
         "aclrtMemImportFromShareableHandleV2": {1: ZEROS, 2: 1},
         "aclrtMemRetainAllocationHandle": {1: world.get("mapped")},
         "aclrtMapMem": {4: world.get("physical")},
-        "aclrtMemPoolCreate": {2: bytes(64)},
+        "aclrtMemMapNoAccess": {4: world.get("physical")},
+        "aclrtMemPoolCreate": {2: struct.pack("4iQ32x", 0, 0, 0, 1, 64 << 20)},
+        "aclrtHostRegisterV2": {3: 2},
         "aclrtIpcMemImportByKey": {1: ZEROS},
         "aclrtCreateStreamV2": {2: bytes(64)},
         "aclrtIpcOpenEventHandle": {1: IpcHandle(), 2: output},
@@ -82,6 +85,13 @@ def others(name, output):
         "aclCreateScalarList": {2: 1},
         "aclrtMemcpy": {2: 8, 4: 8, 5: 3},
         "aclrtMemcpyAsync": {2: 8, 4: 8, 5: 3},
+        "aclrtMemcpyAsyncWithCondition": {2: 8, 4: 8, 5: 3},
+        "aclrtRecordNotify": {1: world.get("notify")},
+        "aclrtWaitAndResetNotify": {1: world.get("notify")},
+        "aclrtCntNotifyRecord": {1: world.get("counter"), 3: ZEROS},
+        "aclrtCntNotifyWaitWithTimeout": {1: world.get("counter"), 3: bytes([1]) + bytes(63)},
+        "aclmdlRIBindStream": {1: world.get("graph")},
+        "aclmdlRIUnbindStream": {1: world.get("graph")},
         "aclrtMemset": {2: 8, 4: 8},
         "aclrtMemsetAsync": {2: 8, 4: 8},
         "aclrtGetMemInfo": {1: 1, 2: output, 3: output},
@@ -99,14 +109,14 @@ def others(name, output):
 def counts():
     ledger = Counter()
     for group in ag.snapshot().by_site():
-        ledger[group.kind] += group.count
+        ledger[group.kind] += 0 if group.site.held else group.count
     return ledger, ag.sim.usage().live
 
 
 def acquire(name):
     kind = KIND_NAMES[ROWS[FUNCTIONS[name]].kind]
     if name == "aclmdlRICaptureEnd":
-        find("aclmdlRICaptureBegin")(ctypes.c_uint64(world["stream"]), 0)
+        call("aclmdlRICaptureBegin")
     if kind.endswith("_list"):
         member = call("aclCreateTensor" if kind == "tensor_list" else "aclCreateScalar")
         return call(name, members=(ctypes.c_uint64 * 1)(member))
@@ -118,7 +128,9 @@ def try_pair(acquirer, releaser):
     before = counts()
     handle = acquire(acquirer)
     during = counts()
-    group = next(g for g in ag.snapshot().by_site() if g.stack[1].function == "acquire")
+    group = next(
+        g for g in ag.snapshot().by_site() if g.stack[1].function == "acquire" and not g.site.held
+    )
     call(releaser, handle)
     call("aclrtSetDevice")
     call("aclrtSynchronizeDevice")
@@ -148,27 +160,49 @@ def try_use(name):
         call("aclrtUnSubscribeReport")
 
 
+def open_world():
+    call("aclrtSetDevice")
+    world["stream"] = call("aclrtCreateStream")
+    world["event"], world["other_event"] = (call("aclrtCreateEvent") for _ in range(2))
+    world["memory"], world["other_memory"] = (call("aclrtMalloc") for _ in range(2))
+
+
+def try_rows(is_wanted):
+    for acquirer in filter(is_wanted, rows(lib.AG_ACQUIRE)):
+        for releaser in rows(lib.AG_RELEASE, ROWS[FUNCTIONS[acquirer]].kind):
+            if releaser != "aclrtMemPoolFreeAsync" or acquirer == "aclrtMemPoolMallocAsync":
+                pairs[f"{acquirer} {releaser}"] = try_pair(acquirer, releaser)
+    for name in filter(is_wanted, rows(lib.AG_USE) + rows(lib.AG_ORDER)):
+        if find(name) and not name.startswith("aclmdlRI"):
+            try_use(name)
+
+
 ag.sim.settings()
 folder = Path(ag.sim.library_path()).parent
 libraries = [ctypes.CDLL(folder / f"lib{n}.so") for n in ("ascendcl", "acl_dvpp", "nnopbase")]
 world, results = {"bytes": SIZE, "flags": 1, "device": 0, "key": b"key"}, {}
 call("aclInit")
-call("aclrtSetDevice")
-world["stream"] = call("aclrtCreateStream")
-world["event"], world["other_event"] = (call("aclrtCreateEvent") for _ in range(2))
-world["memory"], world["other_memory"] = (call("aclrtMalloc") for _ in range(2))
+pairs = {}
+# Only a 950 has counting notifies, and it has no memory pools.
+ag.sim.configure(chip="950")
+open_world()
+world["counter"] = call("aclrtCntNotifyCreate")
+try_rows(lambda name: "CntNotify" in name)
+call("aclrtCntNotifyDestroy", world["counter"])
+call("aclrtResetDevice")
+
+ag.sim.configure(chip="910B")
+open_world()
 world["pool"], world["physical"] = call("aclrtMemPoolCreate"), call("aclrtMallocPhysical")
 world["range"] = call("aclrtReserveMemAddress")
 world["mapped"] = call("aclrtMapMem", call("aclrtReserveMemAddress"))
-
-pairs = {}
-for acquirer in rows(lib.AG_ACQUIRE):
-    for releaser in rows(lib.AG_RELEASE, ROWS[FUNCTIONS[acquirer]].kind):
-        if releaser != "aclrtMemPoolFreeAsync" or acquirer == "aclrtMemPoolMallocAsync":
-            pairs[f"{acquirer} {releaser}"] = try_pair(acquirer, releaser)
-for name in rows(lib.AG_USE) + rows(lib.AG_ORDER):
-    if find(name):
-        try_use(name)
+world["notify"] = call("aclrtCreateNotify")
+call("aclrtCtxGetCurrentDefaultStream")
+try_rows(lambda name: "CntNotify" not in name)
+world["graph"], lasting = call("aclmdlRIBuildBegin"), ctypes.c_uint64()
+find("aclrtCreateStreamWithConfig")(ctypes.byref(lasting), 0, 4)
+call("aclmdlRIBindStream", stream=lasting.value)
+call("aclmdlRIUnbindStream", stream=lasting.value)
 
 states = {}
 for name in ("aclrtSetDevice", "aclrtSetDevice", "aclrtResetDevice", "aclrtResetDeviceForce"):

@@ -57,10 +57,9 @@ def use_after_release(wrong):
 
 def release_after_reset(wrong):
     rt.set_device(0)
-    if not wrong:
-        rt.set_device(0)
     memory, _ = rt.malloc(64, 0)  # acquired
-    rt.reset_device(0)  # reset
+    if wrong:
+        rt.reset_device(0)  # reset
     fatal()
     rt.free(memory)  # misused
 
@@ -99,7 +98,9 @@ def wait_without_record(wrong):
         rt.record_event(event, 0)
     fatal()
     rt.stream_wait_event(0, event)  # misused
-    rt.destroy_event(event)
+    if not wrong:
+        rt.synchronize_stream(0)
+        rt.destroy_event(event)
 
 
 def early_event_reuse(wrong):

@@ -16,7 +16,6 @@ OPS = ["record", "wait", "reset", "stream_done", "event_done", "waits_done", "co
 NOT_SIMULATED = {
     "aclrtRecordEventWithFlag",
     "aclrtStreamWaitEventWithFlag",
-    "aclrtCtxGetCurrentDefaultStream",
 }
 
 
@@ -52,6 +51,9 @@ def test_each_acquisition_is_booked_and_each_release_undoes_it(seen):
 def test_each_ordering_call_is_noted_with_its_stream_and_event(seen):
     for name in named(lib.AG_ORDER):
         row = TABLE[name]
+        if row.op <= lib.AG_OP_WAIT and not row.event:  # Readers get no notifies or values.
+            assert seen["uses"][name]["op"] == "stream_done", name
+            continue
         expected = {"stream": row.stream and "stream", "event": row.event and "event"}
         assert seen["uses"][name] == {"op": OPS[row.op]} | {
             role: value or None for role, value in expected.items()
@@ -71,7 +73,9 @@ def test_devices_and_the_library_are_counted(seen):
 
 def test_every_watched_row_saw_as_many_calls_as_the_simulator(seen):
     assert set(TABLE) - set(seen["present"]) == NOT_SIMULATED
-    assert set(seen["calls"]) == set(TABLE) - set(named(lib.AG_UNWATCHED)) - NOT_SIMULATED
+    assert set(seen["calls"]) == set(TABLE) - set(named(lib.AG_UNWATCHED)) - NOT_SIMULATED - {
+        "aclmdlRICaptureToModelRIBegin"  # It needs a conditional graph, and has a test of its own.
+    }
     # The core asks for the first by itself, and a model may call the others.
     inner = {"aclrtGetMemInfo", "aclrtMalloc", "aclrtFree"}
     ours = {name: count for name, count in seen["calls"].items() if name not in inner}
@@ -85,10 +89,10 @@ def test_the_rows_that_are_newer_than_the_simulator(tmp_path):
         acl, event = ctypes.CDLL("libascendcl.so"), ctypes.c_void_p()
         acl.aclrtSetDevice(0)
         acl.aclrtCtxGetCurrentDefaultStream(ctypes.byref(ctypes.c_void_p()))
-        acl.aclrtCreateEvent(ctypes.byref(event))
+        acl.aclrtCreateEventWithFlag(ctypes.byref(event), 1)
         acl.aclrtStreamWaitEventWithFlag(None, event, 0, 1)  # A graph records it.
         acl.aclrtStreamWaitEventWithFlag(None, event, 0, 0)
-        acl.aclrtRecordEventWithFlag(event, None, 0)
+        acl.aclrtRecordEventWithFlag(event, None, 0)  # Too late: it is behind the wait.
         acl.aclrtStreamWaitEventWithFlag(None, event, 0, 0)
     """
     runtime = fake_runtime(tmp_path / "libascendcl.so")
