@@ -105,11 +105,12 @@ class _Census:
         """The counters only say when to look: they lag until a copy's event has been polled."""
         self.pinned = {at: old for at, old in self.pinned.items() if not old.identity.expired()}
         stats: Any = getattr(npu, "host_memory_stats_as_nested_dict", dict)()
-        requests = stats.get("active_requests")
-        if not requests or requests["allocated"] == self.pinned_counter:
-            return
-        self.pinned_counter = requests["allocated"]
-        if requests["current"] > len(self.pinned):
+        # The first name is from torch_npu 2.10. Before 2.7 there are no counters, so always look.
+        if requests := stats.get("active_requests") or stats.get("allocation"):
+            if requests["allocated"] == self.pinned_counter:
+                return
+            self.pinned_counter = requests["allocated"]
+        if not requests or requests["current"] > len(self.pinned):
             from torch.multiprocessing.reductions import StorageWeakRef
 
             for storage in _pinned_storages():

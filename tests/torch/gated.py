@@ -35,6 +35,15 @@ def pinned():
     return torch.empty(100, dtype=torch.uint8, pin_memory=True)  # the pinned tensor
 
 
+def pose_as(version, npu):
+    """Give the statistics of pinned memory in the form that an older torch_npu has."""
+    stats = npu.host_memory_stats_as_nested_dict
+    if version == "2.7":
+        npu.host_memory_stats_as_nested_dict = lambda: {"allocation": stats()["active_requests"]}
+    elif version == "2.6":
+        del npu.host_memory_stats_as_nested_dict
+
+
 ag.snapshot()
 with block("no torch"):
     pass
@@ -47,6 +56,7 @@ with block("first use"):
     with block("import only"):
         pass
     assert not torch_npu.npu.is_initialized()
+    pose_as(sys.argv[1], torch_npu.npu)
     kept += [tensor(), event(), pinned()]
 
 for make in (tensor, event, pinned):

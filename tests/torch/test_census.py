@@ -13,9 +13,10 @@ SIZES = {"tensor": 1, "event": 0, "pinned": 100}
 MARKERS = {"tensor": "# the tensor", "event": "# the event", "pinned": "# the pinned tensor"}
 
 
-@pytest.fixture(scope="module")
-def left():
-    done = execute(sys.executable, PROGRAM, LD_LIBRARY_PATH=Path(sim.library_path()).parent)
+@pytest.fixture(scope="module", params=["installed", "2.7", "2.6"])
+def left(request):
+    folder = Path(sim.library_path()).parent
+    done = execute(sys.executable, PROGRAM, request.param, LD_LIBRARY_PATH=folder)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
