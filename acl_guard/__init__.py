@@ -26,11 +26,11 @@ if TYPE_CHECKING:
     from acl_guard.guards.event import Event, EventPool
     from acl_guard.guards.memory import DeviceBuffer, HostBuffer
     from acl_guard.guards.owned import Owned, check
-    from acl_guard.guards.scopes import keep, label
     from acl_guard.guards.stream import Stream
     from acl_guard.ledger.monitor import Monitor
     from acl_guard.ledger.own import snapshot, step
     from acl_guard.ledger.snapshot import Snapshot
+    from acl_guard.scopes.blocks import keep, label
     from acl_guard.testing.gate import no_leaks
 
 __version__ = "0.1.0"
@@ -50,7 +50,7 @@ _HOMES = {
     "guards.event": ["Event", "EventPool"],
     "guards.memory": ["DeviceBuffer", "HostBuffer"],
     "guards.owned": ["Owned", "check"],
-    "guards.scopes": ["keep", "label"],
+    "scopes.blocks": ["keep", "label"],
     "guards.stream": ["Stream"],
     "ledger.monitor": ["Monitor"],
     "ledger.own": ["snapshot", "step"],

@@ -39,10 +39,32 @@ typedef struct {
     uint32_t sets, clears; /* Flags of the stream's slot. */
 } ag_row;
 
+/* What a device, or the host, can run out of. */
+enum ag_resource {
+    AG_DEVICE_MEMORY = 0x1,
+    AG_HOST_MEMORY = 0x2,
+    AG_STREAMS = 0x4,
+    AG_EVENTS = 0x8,
+    AG_NOTIFIES = 0x10,
+    AG_MODELS = 0x20
+};
+
+/* A row of kinds.def. */
+typedef struct {
+    const char *name;
+    bool in_bytes;
+    uint16_t release; /* A function, or 0. */
+    uint8_t turn;
+    uint8_t takes; /* Resources. */
+    uint16_t traits;
+} ag_kind_row;
+
 /* Row `function`, or NULL past the last. Row 0 stands for no function. */
 const ag_row *ag_row_of(int function);
-/* The name of a kind, or NULL past the last. Kind 0 stands for none. */
-const char *ag_kind_name(int kind);
+/* Row `kind`, or NULL past the last. Row 0 stands for no kind. */
+const ag_kind_row *ag_kind_of(int kind);
+/* What has run out when `function` returns `code`, or 0 if nothing has. */
+int ag_resource_behind(int code, int function);
 /* A hash of the version, the ledger's layout, the tables and this header. Every version of the core
  * has this function, so that a binding can ask one that was preloaded. */
 int ag_layout(void);
@@ -88,7 +110,7 @@ void ag_hide_frames(const char *folder);
 typedef struct {
     uint64_t count, bytes, last_serial;
     uint32_t site, gate;
-    uint16_t fate;
+    uint16_t outcome;
     uint8_t kind;
     int8_t device;
 } ag_group;
@@ -157,9 +179,10 @@ int64_t ag_guard_malloc(uint64_t bytes);
 int64_t ag_guard_borrow(int kind, uint64_t handle);
 /* A token for a handle that Python will release. `kind` 0 is any whose handles are addresses. */
 int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope);
-/* Book the handle anew, to the caller's stack. Returns a new token; the old one is stale. */
-int64_t ag_guard_rebook(uint64_t token, uint64_t scope);
-/* Exchange the events behind two tokens, unless one is AG_BUSY. Each stays booked as it was. */
+/* Put the handle down to the caller's stack and `scope`. Returns a new token; the old one is stale.
+ */
+int64_t ag_guard_transfer(uint64_t token, uint64_t scope);
+/* Exchange the events behind two tokens, unless one is AG_BUSY. Each keeps its site. */
 int ag_guard_swap(uint64_t token, uint64_t other);
 
 /* Release the handle, unless it is AG_BUSY. */

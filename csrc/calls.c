@@ -36,16 +36,11 @@ static const bool is_wide[FN_COUNT] = {
 #undef WIDE_CALL
 };
 
-static const char *const kind_names[KIND_COUNT] = {
-    "",
-#define KIND(constant, name, traits) name,
-#include "kinds.def"
-#undef KIND
-};
+enum { HANDLES, BYTES };
 
-const uint8_t ag_traits[KIND_COUNT] = {
-    0,
-#define KIND(constant, name, traits) traits,
+const ag_kind_row ag_kinds[KIND_COUNT] = {
+    {.name = ""},
+#define KIND(constant, name, unit, release, ...) {name, unit, FN_##release, __VA_ARGS__},
 #include "kinds.def"
 #undef KIND
 };
@@ -93,8 +88,8 @@ const ag_row *ag_row_of(int function) {
     return function >= 0 && function < FN_COUNT ? &ag_rows[function] : NULL;
 }
 
-const char *ag_kind_name(int kind) {
-    return kind >= 0 && kind < KIND_COUNT ? kind_names[kind] : NULL;
+const ag_kind_row *ag_kind_of(int kind) {
+    return kind >= 0 && kind < KIND_COUNT ? &ag_kinds[kind] : NULL;
 }
 
 int ag_layout(void) {

@@ -24,7 +24,7 @@ typedef enum {
 
 typedef enum {
     KIND_NONE,
-#define KIND(constant, name, traits) KIND_##constant,
+#define KIND(constant, ...) KIND_##constant,
 #include "kinds.def"
 #undef KIND
     KIND_COUNT
@@ -38,7 +38,8 @@ enum ag_trait {
     HOST_OBJECT = 0x10,   /* Made without a context, and unharmed by any reset. */
     OTHER_SOURCES = 0x20, /* Functions outside the table make these too. */
     LOOKED_UP = 0x40,     /* The runtime refuses to release one that is not live. */
-    OPTIONAL = 0x80       /* It ends with its stream, and needs no release. */
+    OPTIONAL = 0x80,      /* It ends with its stream, and needs no release. */
+    HAS_WORK = 0x100      /* Tasks are queued on it, or in it. There are few of these. */
 };
 
 enum acl_code {
@@ -63,7 +64,7 @@ enum { AG_BANKS = 2, AG_NARROW_ARGS = 6, AG_WIDE_ARGS = 14 };
 typedef void (*ag_address)(void);
 
 extern ag_row ag_rows[FN_COUNT];
-extern const uint8_t ag_traits[KIND_COUNT];
+extern const ag_kind_row ag_kinds[KIND_COUNT];
 extern const ag_address ag_hooks[AG_BANKS][FN_COUNT];
 extern ag_address ag_real[AG_BANKS][FN_COUNT]; /* What each hook forwards to. */
 extern ag_address ag_entry[FN_COUNT];          /* The chosen runtime's own; NULL if missing. */

@@ -123,7 +123,7 @@ void ag_sample_device(ag_thread *thread) {
 /* Pinned memory may or may not outlive its device. Other code is free to release it, but a guard
  * will not take the risk. */
 static bool goes_with(const ag_call *call, const ag_slot *slot) {
-    unsigned traits = ag_traits[slot->kind];
+    unsigned traits = ag_kinds[slot->kind].traits;
     if (slot->flags & (AG_RECLAIMED | AG_RELEASING) || slot->kind == KIND_CONTEXT)
         return false;
     if (call->ends_device && slot->device == call->device &&
@@ -132,25 +132,25 @@ static bool goes_with(const ag_call *call, const ag_slot *slot) {
     return traits & IN_CONTEXT && slot->context == call->context;
 }
 
-static void doom(ag_call *call, ag_device *device) {
+static void mark_for_sweep(ag_call *call, ag_device *device) {
     ag_ledger *ledger = call->thread->ledger;
     call->ends_context = true;
     call->ends_device = device && !device->set_count && !device->contexts;
     for (ag_slot *slot = ag_slot_newest(ledger); slot; slot = ag_slot_older(ledger, slot))
         if (goes_with(call, slot))
-            ag_slot_flag(slot, AG_DOOMED, 0);
+            ag_slot_flag(slot, AG_RESETTING, 0);
 }
 
 static void sweep(const ag_call *call, bool has_ended) {
     ag_ledger *ledger = call->thread->ledger;
     for (ag_slot *slot = ag_slot_newest(ledger), *older; slot; slot = older) {
         older = ag_slot_older(ledger, slot);
-        if (slot->flags & AG_DOOMED && goes_with(call, slot)) {
-            ag_slot_flag(slot, 0, AG_DOOMED);
-            if (has_ended && ag_traits[slot->kind] & OPTIONAL) {
+        if (slot->flags & AG_RESETTING && goes_with(call, slot)) {
+            ag_slot_flag(slot, 0, AG_RESETTING);
+            if (has_ended && ag_kinds[slot->kind].traits & OPTIONAL) {
                 ag_slot_remove(ledger, slot);
             } else if (has_ended &&
-                       (ag_traits[slot->kind] & ON_DEVICE || slot->flags & AG_BORROWED)) {
+                       (ag_kinds[slot->kind].traits & ON_DEVICE || slot->flags & AG_BORROWED)) {
                 if (!(slot->flags & AG_BORROWED))
                     ag_remember(ledger, slot, ag_ending_of(call));
                 ag_slot_reclaim(ledger, slot);
@@ -181,7 +181,7 @@ void ag_devices_before(ag_call *call) {
         call->context = call->args[row->handle];
         if (call->slot && device)
             device->contexts--;
-        doom(call, call->slot ? device : NULL);
+        mark_for_sweep(call, call->slot ? device : NULL);
     } else if (device && row->action == AG_SET_DEVICE) {
         device->set_count++;
     } else if (device && row->action == AG_ACQUIRE) {
@@ -192,7 +192,7 @@ void ag_devices_before(ag_call *call) {
         call->references = takes_all || !device->set_count ? device->set_count : 1;
         device->set_count -= call->references;
         if (!device->set_count)
-            doom(call, device);
+            mark_for_sweep(call, device);
     }
 }
 
@@ -227,7 +227,7 @@ static void correct_count(ag_call *call, ag_device *device) {
     call->ends_context = false;
     device->set_count = (uint32_t)call->default_state;
     if (!is_reset || !device->set_count)
-        doom(call, device);
+        mark_for_sweep(call, device);
 }
 
 void ag_devices_after(ag_call *call, bool succeeded) {

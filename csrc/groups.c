@@ -11,21 +11,21 @@ typedef struct {
 static inline bool add_to_group(group_table *table, const ag_slot *slot) {
     if (slot->flags & (AG_BORROWED | AG_RELEASING))
         return true;
-    uint16_t fate = slot->flags & AG_FATE;
+    uint16_t outcome = slot->flags & AG_OUTCOME;
     ag_group *group;
     for (uint64_t at = hash_pair(slot->site, slot->gate);; at++) {
         group = &table->groups[at & (table->capacity - 1)];
         if (!group->count) {
             if (++table->used > table->capacity / 2)
                 return false;
-            *group = (ag_group){0, 0, 0, slot->site, slot->gate, fate, slot->kind, slot->device};
+            *group = (ag_group){0, 0, 0, slot->site, slot->gate, outcome, slot->kind, slot->device};
             break;
         }
-        if (group->site == slot->site && group->gate == slot->gate && group->fate == fate &&
+        if (group->site == slot->site && group->gate == slot->gate && group->outcome == outcome &&
             group->kind == slot->kind)
             break;
     }
-    group->count += fate & AG_RECLAIMED && slot->tally ? slot->tally : 1;
+    group->count += outcome & AG_RECLAIMED && slot->tally ? slot->tally : 1;
     group->bytes += slot->bytes;
     if (slot->serial > group->last_serial)
         group->last_serial = slot->serial;

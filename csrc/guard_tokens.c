@@ -1,12 +1,6 @@
 /* How guards get tokens and give them up. */
 #include "guard.h"
 
-static const ag_function release_of[KIND_COUNT] = {
-    [KIND_DEVICE_MEMORY] = FN_aclrtFree,     [KIND_HOST_MEMORY] = FN_aclrtFreeHost,
-    [KIND_STREAM] = FN_aclrtDestroyStream,   [KIND_EVENT] = FN_aclrtDestroyEvent,
-    [KIND_CONTEXT] = FN_aclrtDestroyContext,
-};
-
 static const ag_word no_args[1];
 
 int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope) {
@@ -22,7 +16,8 @@ int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope) {
         return -(int64_t)(uint32_t)status;
     if (call.token)
         return (int64_t)call.token;
-    ag_guard_call(release_of[call.row->kind], handle, 0, 0); /* No guard could ever release it. */
+    ag_guard_call(ag_kinds[call.row->kind].release, handle, 0,
+                  0); /* No guard could ever release it. */
     return -AG_NO_ROOM;
 }
 
@@ -62,7 +57,7 @@ INLINE_ALL int ag_guard_release(uint64_t token) {
     }
     /* From here no other thread can pin the slot, release it or sweep it away. */
     ag_slot_flag(slot, AG_RELEASING, 0);
-    ag_function function = release_of[slot->kind];
+    ag_function function = ag_kinds[slot->kind].release;
     const ag_word args[1 + AG_NARROW_ARGS] = {0, slot->handle};
     uint64_t restore, context = slot->kind == KIND_CONTEXT ? 0 : ag_guard_context(ledger, slot);
     ag_call call = {.thread = thread, .scope = (uint64_t)slot->gate << 32, .slot = slot};
@@ -117,7 +112,7 @@ int64_t ag_guard_borrow(int kind, uint64_t handle) {
         handle = thread->context; /* As everywhere in the ledger. */
     ag_lock(ledger);
     slot = kind == KIND_STREAM ? ag_slot_find(ledger, kind, handle) : NULL;
-    return unlock_with_token(ledger, slot ? slot : ag_book(&call, kind, handle, 0, AG_BORROWED));
+    return unlock_with_token(ledger, slot ? slot : ag_track(&call, kind, handle, 0, AG_BORROWED));
 }
 
 int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope) {
@@ -132,14 +127,14 @@ int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope) {
     if (slot && !(slot->flags & (AG_GUARDED | AG_BORROWED))) {
         ag_slot_flag(slot, AG_GUARDED, 0);
     } else {
-        slot = ag_book(&call, KIND_OWNED, ledger->header->serial, 0, AG_GUARDED);
+        slot = ag_track(&call, KIND_OWNED, ledger->header->serial, 0, AG_GUARDED);
     }
     if (slot && (!slot->context || slot->kind == KIND_OWNED)) /* To join that context's teardown. */
         slot->context = ag_has_context(thread) ? thread->context : 0;
     return unlock_with_token(ledger, slot);
 }
 
-int64_t ag_guard_rebook(uint64_t token, uint64_t scope) {
+int64_t ag_guard_transfer(uint64_t token, uint64_t scope) {
     ag_thread *thread = ag_thread_get();
     if (!thread)
         return -AG_NO_ROOM;
@@ -158,7 +153,7 @@ int64_t ag_guard_rebook(uint64_t token, uint64_t scope) {
                      .context = old->context,
                      .site = ag_site_id(ledger, site),
                      .gate = (uint32_t)(scope >> 32),
-                     .flags = old->flags & ~(AG_FATE | AG_CLOSING),
+                     .flags = old->flags & ~(AG_OUTCOME | AG_CLOSING),
                      .kind = old->kind,
                      .device = old->device,
                      .last_record = old->last_record};
@@ -227,7 +222,7 @@ bool ag_guard_is_ending(uint64_t token) {
     ag_lock(ledger);
     const ag_slot *slot = index < ledger->header->slot_count ? &ledger->slots[index] : NULL;
     bool is_ending = slot && slot->serial && ag_token(ledger, slot) == token &&
-                     slot->flags & (AG_RELEASING | AG_DOOMED);
+                     slot->flags & (AG_RELEASING | AG_RESETTING);
     ag_unlock(ledger);
     return is_ending;
 }
@@ -254,7 +249,7 @@ bool ag_device_has_others(int device) {
         return false;
     ag_lock(ledger);
     const ag_slot *slot = ag_slot_newest(ledger);
-    while (slot && (slot->device != device || !(ag_traits[slot->kind] & ON_DEVICE) ||
+    while (slot && (slot->device != device || !(ag_kinds[slot->kind].traits & ON_DEVICE) ||
                     slot->flags & (AG_GUARDED | AG_BORROWED | AG_RECLAIMED) ||
                     ag_slot_is_canns(ledger, slot)))
         slot = ag_slot_older(ledger, slot);

@@ -6,9 +6,9 @@
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 4,
-    AG_MAX_FUNCTIONS = 192,
-    AG_MAX_KINDS = 32,
+    AG_LAYOUT = 5,
+    AG_MAX_FUNCTIONS = 512,
+    AG_MAX_KINDS = 256,
     AG_MAX_DEVICES = 64,
     AG_MAX_THREADS = 256,
     AG_MAX_FINDINGS = 128,
@@ -39,11 +39,11 @@ enum ag_slot_flag {
     AG_TORN_DOWN = 0x4, /* Its guard was still open when its Device or Context closed. */
     AG_VIEWED = 0x8,    /* Its guard is closed, but a numpy view holds the memory. */
     AG_STUCK = 0x10,    /* Its guard is closed, but the wait for queued work failed. */
-    AG_FATE = 0x1f,
+    AG_OUTCOME = 0x1f,
 
     AG_BORROWED = 0x20,  /* Stands for something that we did not see acquired; never reported. */
     AG_RELEASING = 0x40, /* Its release call is in flight. */
-    AG_DOOMED = 0x80,    /* A reset that will take it is in flight. */
+    AG_RESETTING = 0x80, /* A reset that will take it is in flight. */
     AG_GUARDED = 0x100,  /* A guard owns it. */
     AG_MARKED = 0x200,   /* Its guard must look for queued work and views before it releases. */
     AG_CLOSING = 0x400,  /* Guards may only wait on it and release it. */

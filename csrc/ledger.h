@@ -169,6 +169,6 @@ static inline ag_slot *ag_token_slot(const ag_ledger *ledger, uint64_t token) {
     if (index >= ledger->header->slot_count)
         return NULL;
     ag_slot *slot = &ledger->slots[index];
-    bool gone = slot->flags & (AG_RECLAIMED | AG_RELEASING | AG_DOOMED | AG_REVOKED);
+    bool gone = slot->flags & (AG_RECLAIMED | AG_RELEASING | AG_RESETTING | AG_REVOKED);
     return slot->serial && ag_token(ledger, slot) == token && !gone ? slot : NULL;
 }

@@ -9,7 +9,7 @@ static bool was_swept_away(const ag_remembered *dead) {
 /* Whether a dead handle's address may be in use again as a matter of course. */
 static bool is_reused_freely(const ag_call *call, ag_kind kind) {
     const ag_header *header = call->thread->ledger->header;
-    if (call->by_cann || ag_traits[kind] & OTHER_SOURCES)
+    if (call->by_cann || ag_kinds[kind].traits & OTHER_SOURCES)
         return true;
     /* A copy also takes pageable memory, and imported memory, which goes by its key. */
     return call->row->memory && (kind == KIND_HOST_MEMORY || header->usage[KIND_IPC_MEMORY].count);
@@ -19,9 +19,9 @@ static bool is_reused_freely(const ag_call *call, ag_kind kind) {
 static bool may_be_unseen(const ag_call *call, const ag_remembered *dead) {
     ag_ledger *ledger = call->thread->ledger;
     bool is_vouched_for = call->row->action == AG_RELEASE && call->row->kind == dead->kind &&
-                          ag_traits[dead->kind] & LOOKED_UP && !was_swept_away(dead);
+                          ag_kinds[dead->kind].traits & LOOKED_UP && !was_swept_away(dead);
     return is_vouched_for || !ag_sees_every_call(ledger) ||
-           (!(ag_traits[dead->kind] & HOST_OBJECT) && ag_may_use_lower_layer(ledger));
+           (!(ag_kinds[dead->kind].traits & HOST_OBJECT) && ag_may_use_lower_layer(ledger));
 }
 
 /* Where the address may have a new owner, the finding stands only if the call fails or crashes. */
@@ -55,7 +55,7 @@ static void check_alive(ag_call *call, ag_kind kind, uint64_t handle) {
 /* The live block that `address` lies in. This walks every handle, so it is for rare cases. */
 static const ag_slot *block_around(ag_ledger *ledger, uint64_t address) {
     ag_slot *slot = ag_slot_newest(ledger);
-    while (slot && !(ag_traits[slot->kind] & ADDRESSES && slot->kind != KIND_VIRTUAL_RANGE &&
+    while (slot && !(ag_kinds[slot->kind].traits & ADDRESSES && slot->kind != KIND_VIRTUAL_RANGE &&
                      !(slot->flags & AG_RECLAIMED) && address - slot->handle < slot->bytes))
         slot = ag_slot_older(ledger, slot);
     return slot;
@@ -121,7 +121,8 @@ void ag_check_dead_release(ag_call *call, uint64_t handle) {
     if (call->is_nested || (!handle && kind != KIND_MODEL)) /* NULL is refused, harmlessly. */
         return;
     const ag_remembered *dead = ag_recall(ledger, kind, handle);
-    const ag_slot *other = ag_traits[kind] & KEYED ? NULL : ag_slot_find(ledger, KIND_NONE, handle);
+    const ag_slot *other =
+        ag_kinds[kind].traits & KEYED ? NULL : ag_slot_find(ledger, KIND_NONE, handle);
     if (other && other->flags & AG_BORROWED)
         other = NULL;
     if (call->suspicion.finding && (dead || other)) { /* The handle is the graver fault. */
@@ -136,7 +137,7 @@ void ag_check_dead_release(ag_call *call, uint64_t handle) {
         find_dead(call, was_swept_away(dead) ? AG_RELEASE_AFTER_RESET : AG_DOUBLE_RELEASE, dead);
     } else if (other && !shares_address) {
         ag_find(call, AG_WRONG_RELEASE, other->site, (ag_ending){0});
-    } else if (!(ag_traits[kind] & OTHER_SOURCES) && !call->by_cann) {
+    } else if (!(ag_kinds[kind].traits & OTHER_SOURCES) && !call->by_cann) {
         call->is_unknown = true;
         if (!call->has_finding && (other || ag_sees_every_call(ledger))) {
             const ag_slot *block = other ? other : block_around(ledger, handle);

@@ -81,16 +81,6 @@ void ag_fault_clear(void) {
     ag_unlock(ledger);
 }
 
-static int usual_failure(const ag_row *row) {
-    if (row->kind == KIND_STREAM || row->kind == KIND_CONTEXT)
-        return ACL_OUT_OF_STREAMS;
-    if (row->kind == KIND_EVENT || (row->action == AG_ORDER && row->op == AG_OP_RECORD))
-        return ACL_OUT_OF_EVENTS;
-    if (row->kind == KIND_NOTIFY || row->kind == KIND_COUNTING_NOTIFY)
-        return ACL_OUT_OF_NOTIFIES;
-    return ACL_OUT_OF_MEMORY;
-}
-
 int ag_fault_due(ag_fault *fault, ag_function function) {
     const ag_row *row = &ag_rows[function];
     bool counts = fault->function
@@ -99,5 +89,5 @@ int ag_fault_due(ag_fault *fault, ag_function function) {
     if (!counts || fault->after-- != 0)
         return 0;
     store_relaxed(&fault->fired, (int)function);
-    return fault->code ? fault->code : usual_failure(row);
+    return fault->code ? fault->code : ag_shortage_code(row);
 }

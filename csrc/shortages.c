@@ -1,29 +1,47 @@
 /* Who held what when a request failed. Not misuse: programs recover from it. */
 #include "watch.h"
 
-/* A bit for each kind whose holders may be to blame for `code`; none if nothing ran out. */
-static uint32_t kinds_behind(int code, ag_kind requested) {
+int ag_resource_behind(int code, int function) {
     switch (code) {
     case ACL_OUT_OF_EVENTS:
-        return 1u << KIND_EVENT | 1u << KIND_GRAPH;
+        return AG_EVENTS;
     case ACL_OUT_OF_STREAMS:
     case ACL_OUT_OF_QUEUES:
-        return 1u << KIND_STREAM | 1u << KIND_CONTEXT | 1u << KIND_GRAPH;
+        return AG_STREAMS;
     case ACL_OUT_OF_NOTIFIES:
-        return 1u << KIND_NOTIFY | 1u << KIND_COUNTING_NOTIFY | 1u << KIND_GRAPH;
+        return AG_NOTIFIES;
     case ACL_OUT_OF_MODELS:
-        return 1u << KIND_MODEL | 1u << KIND_GRAPH;
+        return AG_MODELS;
     case ACL_BAD_ALLOC:
     case ACL_OUT_OF_MEMORY:
     case ACL_DEVICE_OOM:
     case ACL_GE_OUT_OF_MEMORY:
-        if (requested == KIND_HOST_MEMORY || requested == KIND_REGISTERED_MEMORY)
-            return 1u << KIND_HOST_MEMORY | 1u << KIND_REGISTERED_MEMORY;
-        return 1u << KIND_DEVICE_MEMORY | 1u << KIND_PHYSICAL_MEMORY | 1u << KIND_DVPP_MEMORY |
-               1u << KIND_MODEL;
+        return ag_kinds[ag_rows[function].kind].takes == AG_HOST_MEMORY ? AG_HOST_MEMORY
+                                                                        : AG_DEVICE_MEMORY;
     default:
         return 0;
     }
+}
+
+int ag_shortage_code(const ag_row *row) {
+    bool is_record = row->action == AG_ORDER && row->op == AG_OP_RECORD && row->event;
+    switch (is_record ? AG_EVENTS : ag_kinds[row->kind].takes) {
+    case AG_STREAMS:
+        return ACL_OUT_OF_STREAMS;
+    case AG_EVENTS:
+        return ACL_OUT_OF_EVENTS;
+    case AG_NOTIFIES:
+        return ACL_OUT_OF_NOTIFIES;
+    default:
+        return ACL_OUT_OF_MEMORY;
+    }
+}
+
+static ag_kind first_kind_that_takes(int resource) {
+    ag_kind kind = KIND_NONE;
+    while (!(ag_kinds[kind].takes & resource))
+        kind++;
+    return kind;
 }
 
 static void insert_holder(ag_holder holders[AG_MAX_HOLDERS], ag_holder holder) {
@@ -40,11 +58,11 @@ static void insert_holder(ag_holder holders[AG_MAX_HOLDERS], ag_holder holder) {
 void ag_note_shortage(const ag_call *call, int code) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
-    uint32_t kinds = kinds_behind(code, row->kind);
-    if (!kinds || call->is_nested) /* The outer call will fail too, if it matters. */
+    int resource = ag_resource_behind(code, call->function);
+    if (!resource || call->is_nested) /* The outer call will fail too, if it matters. */
         return;
     int device = ag_device_of(call);
-    ag_kind kind = row->kind ? row->kind : (ag_kind)__builtin_ctz(kinds);
+    ag_kind kind = row->kind ? row->kind : first_kind_that_takes(resource);
     ag_site_key key = {call->stack, (uint32_t)call->scope, call->function,
                        kind,        (int16_t)device,       call->by_cann};
     ag_shortage shortage = {.time_ns = clock_ns(CLOCK_REALTIME),
@@ -52,8 +70,9 @@ void ag_note_shortage(const ag_call *call, int code) {
                             .request = {1, call->args[row->bytes], ag_site_id(ledger, key)}};
     for (uint32_t id = ledger->sites; id;) {
         const ag_site *site = ag_content(ledger, id);
-        bool competes = site->key.device == device || !(ag_traits[site->key.kind] & ON_DEVICE);
-        if (kinds & 1u << site->key.kind && competes)
+        bool competes =
+            site->key.device == device || !(ag_kinds[site->key.kind].traits & ON_DEVICE);
+        if (ag_kinds[site->key.kind].takes & resource && competes)
             insert_holder(shortage.holders, (ag_holder){site->usage.count, site->usage.bytes, id});
         id = site->next;
     }
@@ -69,7 +88,7 @@ static bool puts_right(const ag_call *call, ag_site_key failed) {
     bool both_acquire = row->action == AG_ACQUIRE && ag_rows[failed.function].action == AG_ACQUIRE;
     if (both_acquire ? row->kind != failed.kind : call->function != failed.function)
         return false;
-    return !(ag_traits[failed.kind] & ON_DEVICE) || ag_device_of(call) == failed.device;
+    return !(ag_kinds[failed.kind].traits & ON_DEVICE) || ag_device_of(call) == failed.device;
 }
 
 void ag_note_recovery(const ag_call *call) {

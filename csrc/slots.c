@@ -113,7 +113,7 @@ ag_slot *ag_slot_find(const ag_ledger *ledger, ag_kind kind, uint64_t handle) {
     for (uint32_t at = *bucket_of(ledger, handle); at; at = ledger->slots[at].next) {
         ag_slot *slot = &ledger->slots[at];
         if (slot->handle == handle && !(slot->flags & AG_RELEASING) &&
-            (kind ? slot->kind == kind : !(ag_traits[slot->kind] & KEYED)))
+            (kind ? slot->kind == kind : !(ag_kinds[slot->kind].traits & KEYED)))
             return slot;
     }
     return NULL;
@@ -208,6 +208,6 @@ void ag_remember(ag_ledger *ledger, const ag_slot *slot, ag_ending ending) {
 ag_remembered *ag_recall(ag_ledger *ledger, ag_kind kind, uint64_t handle) {
     ag_remembered *set = ledger->remembered[spread(handle, AG_REMEMBERED_BITS)];
     ag_remembered *entry = &set[way_of(set, handle)];
-    bool matches = kind ? entry->kind == kind : ag_traits[entry->kind] & ADDRESSES;
+    bool matches = kind ? entry->kind == kind : ag_kinds[entry->kind].traits & ADDRESSES;
     return matches && entry->handle == handle ? entry : NULL;
 }

@@ -33,8 +33,8 @@ void ag_name_default_stream(const ag_call *call, uint64_t handle) {
     if (former_owner)
         former_owner->kind = KIND_NONE;
     if (!ag_slot_find(ledger, KIND_STREAM, context))
-        ag_book(call, KIND_STREAM, context, 0, AG_BORROWED);
-    ag_book(call, KIND_STREAM, handle, 0, AG_BORROWED | AG_DEFAULT_STREAM);
+        ag_track(call, KIND_STREAM, context, 0, AG_BORROWED);
+    ag_track(call, KIND_STREAM, handle, 0, AG_BORROWED | AG_DEFAULT_STREAM);
 }
 
 void ag_end_stream(const ag_call *call, uint64_t stream) {

@@ -71,12 +71,12 @@ int ag_device_of(const ag_call *call) {
     return device >= 0 && device < AG_MAX_DEVICES ? device : AG_NO_DEVICE;
 }
 
-ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
-                 unsigned flags) {
+ag_slot *ag_track(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
+                  unsigned flags) {
     const ag_thread *thread = call->thread;
     const ag_slot *base = base_of(call);
-    int device = ag_traits[kind] & HOST_OBJECT ? AG_NO_DEVICE : ag_device_of(call);
-    bool is_here = device == thread->device && !(ag_traits[kind] & HOST_OBJECT);
+    int device = ag_kinds[kind].traits & HOST_OBJECT ? AG_NO_DEVICE : ag_device_of(call);
+    bool is_here = device == thread->device && !(ag_kinds[kind].traits & HOST_OBJECT);
     ag_site_key site = {call->stack, (uint32_t)call->scope, call->function,
                         kind,        (int16_t)device,       call->by_cann};
     ag_slot entry = {.handle = handle,
@@ -95,11 +95,11 @@ ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t by
 /* The runtime has given out a handle that we hold as live. */
 COLD static void replace(const ag_call *call, ag_slot *old) {
     ag_ledger *ledger = call->thread->ledger;
-    unsigned traits = ag_traits[old->kind];
+    unsigned traits = ag_kinds[old->kind].traits;
     /* The driver decides whether pinned memory and address ranges outlive their device. */
     bool went_with_device =
         !(traits & (ON_DEVICE | HOST_OBJECT)) && !old->context && old->device != AG_NO_DEVICE;
-    if (old->flags & AG_DOOMED || went_with_device) {
+    if (old->flags & AG_RESETTING || went_with_device) {
         ag_slot_reclaim(ledger, old);
         return;
     }
@@ -135,7 +135,7 @@ static inline void finish_acquire(ag_call *call, ag_word result) {
     unsigned flags = call->by_guard ? AG_GUARDED : 0;
     if (row->kind == KIND_EVENT)
         flags |= ag_event_flags(call);
-    ag_slot *slot = ag_book(call, row->kind, handle, call->args[row->bytes], flags);
+    ag_slot *slot = ag_track(call, row->kind, handle, call->args[row->bytes], flags);
     call->token = slot ? ag_token(ledger, slot) : 0;
     if (row->kind == KIND_EVENT)
         ag_note_op(call, AG_OP_CREATED, 0, handle, slot);
@@ -279,7 +279,8 @@ static bool is_forwarded(const ag_row *outer, const ag_row *row) {
     if (outer->action == AG_UNLISTED)
         return row->action == AG_ACQUIRE;
     return row->action == outer->action &&
-           (row->kind == outer->kind || ag_traits[row->kind] & ag_traits[outer->kind] & ADDRESSES);
+           (row->kind == outer->kind ||
+            ag_kinds[row->kind].traits & ag_kinds[outer->kind].traits & ADDRESSES);
 }
 
 /* What CANN acquires inside one call, it may use or release in another, or leave to the program. */

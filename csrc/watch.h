@@ -55,8 +55,8 @@ void ag_show_call(const ag_call *call);
 /* The device that a call asks for something on. Needs the lock. */
 int ag_device_of(const ag_call *call);
 /* Enter a handle at the call's site. Needs the lock. */
-ag_slot *ag_book(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
-                 unsigned flags);
+ag_slot *ag_track(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
+                  unsigned flags);
 
 /* ---- findings.c: all but the simulator's two need the lock ---- */
 
@@ -109,6 +109,9 @@ void ag_end_stream(const ag_call *call, uint64_t stream);
 /* If `code` says that something ran out, keep the request and the top holders. Needs the lock. */
 void ag_note_shortage(const ag_call *call, int code);
 
+/* The code with which a call usually fails when what it needs has run out. */
+int ag_shortage_code(const ag_row *row);
+
 /* Mark the shortages that the success of `call` has put right. Needs the lock. */
 COLD void ag_note_recovery(const ag_call *call);
 
@@ -131,12 +134,12 @@ void ag_note_op(const ag_call *call, enum ag_op op, uint64_t stream, uint64_t ev
 void ag_learn_context(ag_thread *thread);
 /* Whether the thread's context has not been seen to end. Needs the lock. */
 bool ag_has_context(ag_thread *thread);
-/* Count references to devices, and doom what a reset or a context's end will take. Needs the lock.
+/* Count references to devices, and mark what a reset or a context's end will take. Needs the lock.
  */
 void ag_devices_before(ag_call *call);
 /* After a call that has succeeded, ask what is left of its device. Needs no lock. */
 void ag_devices_ask(ag_call *call);
-/* Reclaim what was doomed, or undo all that. Needs the lock. */
+/* Reclaim what was marked, or undo all that. Needs the lock. */
 void ag_devices_after(ag_call *call, bool succeeded);
 /* About once a second, ask what the thread's device has left. Needs no lock. */
 void ag_sample_device(ag_thread *thread);

@@ -6,6 +6,7 @@ import os
 import threading
 
 from acl_guard.errors import InputError, MisuseError
+from acl_guard.frameworks.torch import running_torch_npu
 from acl_guard.guards import contexts, release, teardown, threads
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import ensure, log_warning
@@ -13,7 +14,6 @@ from acl_guard.guards.waits import Deadline
 from acl_guard.ledger import folder
 from acl_guard.runtime import calls, loader
 from acl_guard.runtime.core import FUNCTIONS, lib
-from acl_guard.runtime.frameworks import running_torch_npu
 
 _ALREADY_INITIALIZED = 100002
 _INIT = FUNCTIONS["aclInit"]

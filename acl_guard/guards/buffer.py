@@ -13,11 +13,11 @@ from acl_guard.guards import arrays, release, transfers, waits
 from acl_guard.guards.base import Guard, as_handle, token_or_raise, whole_number
 from acl_guard.guards.device import Where, context_of
 from acl_guard.guards.failures import failure
-from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.stream import Stream, as_stream
 from acl_guard.guards.waits import Deadline
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import KINDS, lib
+from acl_guard.scopes.blocks import current_scope
 from acl_guard.units import format_size
 
 if TYPE_CHECKING:

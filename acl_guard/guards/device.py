@@ -13,11 +13,11 @@ from acl_guard.guards import bindings, contexts, release, teardown
 from acl_guard.guards.base import Closing, Guard, whole_number
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import NO_CONTEXT, ensure
-from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.waits import Deadline, checked_seconds
 from acl_guard.runtime import calls, loader
 from acl_guard.runtime.chips import Limits
 from acl_guard.runtime.core import FUNCTIONS, ffi, lib
+from acl_guard.scopes.blocks import current_scope
 
 _Self = TypeVar("_Self", bound="_Place")
 _HBM = 1

@@ -13,12 +13,13 @@ import contextlib
 import threading
 
 from acl_guard.errors import AclError, AclGuardError
-from acl_guard.guards import release, scopes, threads
+from acl_guard.guards import release, threads
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import log_warning
 from acl_guard.guards.waits import Deadline
 from acl_guard.runtime import calls
 from acl_guard.runtime.core import FUNCTIONS, lib
+from acl_guard.scopes import blocks as scopes
 
 SYNC, TIME_LINE = 0x1, 0x8
 HELD_REASON = "event pool"

@@ -9,9 +9,9 @@ from acl_guard.guards import release
 from acl_guard.guards.event_kinds import Use
 from acl_guard.guards.failures import ensure, failure
 from acl_guard.guards.pool import IdDeadline, Pool
-from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.waits import Deadline
 from acl_guard.runtime.core import lib
+from acl_guard.scopes.blocks import current_scope
 
 _hand_off = lib.ag_guard_hand_off
 
@@ -79,7 +79,7 @@ class Lease(Bare):
             kind = pool.kind
             is_used = use.producer or (kind.latches and kinds.is_recorded(token))
             if pool.keeps or (is_used and not kind.defers_destroy and kind.blocker(use)):
-                result = lib.ag_guard_rebook(token, kind.held_scope)
+                result = lib.ag_guard_transfer(token, kind.held_scope)
             else:
                 result = -lib.ag_guard_release(token)
             if result < 0 and result != -lib.AG_CLOSED:
@@ -105,7 +105,7 @@ class Lease(Bare):
         pool = self._pool
         with pool.lock:
             while (pool.idle and pool.keeps) or pool.top_up():
-                token = lib.ag_guard_rebook(pool.idle[-1], current_scope.get())
+                token = lib.ag_guard_transfer(pool.idle[-1], current_scope.get())
                 if token > 0:
                     self.token = token
                     del pool.idle[-1]

@@ -10,10 +10,10 @@ from acl_guard.guards import arrays, release
 from acl_guard.guards.base import whole_number
 from acl_guard.guards.buffer import Buffer, View
 from acl_guard.guards.device import Where
-from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.stream import Stream
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import FUNCTIONS, lib
+from acl_guard.scopes.blocks import current_scope
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray

@@ -13,10 +13,10 @@ from acl_guard.guards import contexts, release, waits
 from acl_guard.guards.base import Guard, token_or_raise
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import runtime_failure
-from acl_guard.guards.scopes import current_scope
 from acl_guard.guards.waits import Deadline
 from acl_guard.runtime import calls, core, loader
 from acl_guard.runtime.core import lib
+from acl_guard.scopes.blocks import current_scope
 
 _Handle = TypeVar("_Handle")
 _LEAST_CODE = 100000

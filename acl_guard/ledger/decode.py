@@ -37,7 +37,7 @@ def read_groups(header: Any, raw_groups: Iterable[Any], names: Names) -> list[Gr
     groups = []
     for raw in raw_groups:
         name, count, nbytes = raw.site, raw.count, raw.bytes
-        site = names.site(name, raw.fate)
+        site = names.site(name, raw.outcome)
         if not site.kind:  # Its name was lost, and the ledger says so.
             site = site._replace(kind=kind_name(raw.kind))
         peak_count, peak_bytes = names.peaks(name)

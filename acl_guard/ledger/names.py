@@ -60,16 +60,16 @@ class Names:
         ffi.memmove(copy, content, len(content))
         return copy
 
-    def site(self, name: int, fate: int = 0) -> Site:
-        """A site, for those of its handles that met `fate`."""
-        site = self._sites.get((name, fate))
+    def site(self, name: int, outcome: int = 0) -> Site:
+        """A site, for those of its handles that met `outcome`."""
+        site = self._sites.get((name, outcome))
         if site is None:
             key = self.record("ag_site_key", name)
             label, _, reason = self.text(key.tag).partition("\0")
             stack = self.stack(key.stack)
             keeper = "CANN" if key.by_cann else libraries.keeper(stack[0].library if stack else "")
             kind = kind_name(key.kind)
-            site = self._sites[name, fate] = Site(
+            site = self._sites[name, outcome] = Site(
                 kind,
                 stack,
                 device=key.device if name and key.device != lib.AG_NO_DEVICE else None,
@@ -77,8 +77,8 @@ class Names:
                 label=label,
                 held=reason or keeper,
                 indirect=bool(keeper) and kind.endswith("_memory"),
-                reclaimed=bool(fate & lib.AG_RECLAIMED),
-                note=next((note for flag, note in _NOTES.items() if fate & flag), ""),
+                reclaimed=bool(outcome & lib.AG_RECLAIMED),
+                note=next((note for flag, note in _NOTES.items() if outcome & flag), ""),
             )
         return site
 

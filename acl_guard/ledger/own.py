@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from acl_guard.errors import AclGuardError
+from acl_guard.frameworks.torch import running_torch_npu
 from acl_guard.ledger import decode, folder
 from acl_guard.ledger.findings import read_coverage, read_findings
 from acl_guard.ledger.model import Coverage, Finding, Group, Site
@@ -17,7 +18,6 @@ from acl_guard.ledger.names import Names
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import KINDS, ffi, lib, text
-from acl_guard.runtime.frameworks import running_torch_npu
 
 GateFilter = Callable[[int, int], bool]
 """Whether something that happened under a gate's number, at a serial, is wanted."""

@@ -22,12 +22,12 @@ from acl_guard.analysis import suppressions as rules
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.errors import LeakError
 from acl_guard.guards import release
-from acl_guard.guards.scopes import Block, open_blocks, take_innermost
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Finding, Group
 from acl_guard.ledger.snapshot import largest_first, merge
 from acl_guard.runtime import loader
 from acl_guard.runtime.core import lib
+from acl_guard.scopes.blocks import Block, open_blocks, take_innermost
 from acl_guard.testing import torch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -245,7 +245,7 @@ class _NoLeaks:
         _conclude(self._gates.pop(take_innermost(self._blocks)), error)
 
     def __call__(self, function: _Function) -> _Function:
-        from acl_guard.guards.decorators import decorate
+        from acl_guard.scopes.decorators import decorate
 
         return decorate(function, self._one_pass)
 

@@ -22,12 +22,12 @@ from typing import Any
 
 import wrapt  # Not at the first gate: a child forked during that import would hang at its own.
 
-from acl_guard.guards import scopes
+from acl_guard.frameworks.torch import running_torch_npu
 from acl_guard.ledger import own
 from acl_guard.ledger.findings import rank_of
 from acl_guard.ledger.model import Frame, Group, Site, Stack
 from acl_guard.ledger.snapshot import merge
-from acl_guard.runtime.frameworks import running_torch_npu
+from acl_guard.scopes import blocks as scopes
 
 _OUR_FOLDER = f"{Path(__file__).parent.parent}/"
 _MOST_FRAMES = 32

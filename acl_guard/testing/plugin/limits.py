@@ -9,11 +9,11 @@ from typing import Any
 import pytest
 
 from acl_guard.errors import InputError
+from acl_guard.frameworks.torch import running_torch_npu
 from acl_guard.guards import release
 from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
 from acl_guard.runtime.core import KINDS, lib
-from acl_guard.runtime.frameworks import running_torch_npu
 from acl_guard.units import format_size, parse_size
 
 

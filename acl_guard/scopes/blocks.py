@@ -154,7 +154,7 @@ class _Tagging:
         take_innermost(self._blocks).leave()
 
     def __call__(self, function: _Function) -> _Function:
-        from acl_guard.guards.decorators import decorate
+        from acl_guard.scopes.decorators import decorate
 
         return decorate(function, self._one_pass)
 

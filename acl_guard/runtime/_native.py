@@ -1,0 +1,51 @@
+"""Loads the extension that holds the cffi binding. `_native.pyi` has the types."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+CORE_NAME = "libacl_guard.so"
+
+
+def _bind() -> tuple[Any, bool]:
+    """The cffi module, and whether it is a guest beside the preloaded core of another version."""
+    try:
+        from _acl_guard import _core as shared
+
+        if shared.lib.ag_layout() == shared.lib.ag_binding_layout():
+            return shared, False
+    except ImportError:  # That core may lack one of our functions.
+        if not _loaded_core():
+            raise
+    import logging
+
+    from _acl_guard.guest import _core as guest
+
+    logging.getLogger("acl_guard").warning(
+        "acl_guard: another version is tracking this process (%s). Guards work, but gates see "
+        "only guards, and that version's report knows nothing of `keep`, labels and pools. "
+        "Start the program with `%s -m acl_guard run`.",
+        _loaded_core(),
+        sys.executable,
+    )
+    return guest, True
+
+
+def _loaded_core() -> str:
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    found = re.search(f"/.*/{re.escape(CORE_NAME)}", maps)
+    return found[0] if found else ""
+
+
+_core, IS_GUEST = _bind()
+ffi, lib = _core.ffi, _core.lib
+BINARIES = Path(_core.__file__).parents[IS_GUEST]
+
+
+def text(characters: Any) -> str:
+    """A C string as text. NULL is empty."""
+    return str(ffi.string(characters).decode(errors="replace")) if characters else ""

@@ -1,0 +1,30 @@
+"""State that belongs to one process. This is the package's only fork hook."""
+
+from __future__ import annotations
+
+import os
+from typing import TypeVar
+
+_Self = TypeVar("_Self", bound="ProcessLocal")
+
+_all: list[ProcessLocal] = []
+
+
+class ProcessLocal:
+    """State that a forked child starts afresh, as a new thread does with `threading.local`.
+
+    A subclass sets every attribute in an `__init__` that takes no arguments, and the child calls
+    that again. Make one instance, when the module is imported.
+    """
+
+    def __new__(cls: type[_Self]) -> _Self:
+        _all.append(self := super().__new__(cls))
+        return self
+
+
+def _start_afresh() -> None:
+    for state in _all:
+        type(state).__init__(state)
+
+
+os.register_at_fork(after_in_child=_start_afresh)
