@@ -20,28 +20,28 @@ test-runtime: $(VENV)/.built $(VENV)/.test
 
 # These need Chromium and Prometheus.
 test-clients: $(VENV)/.built $(VENV)/.test
-	$(BIN)/pytest tests/clients
+	$(BIN)/pytest tests/heavy/clients
 
 # Against the real torch_npu wheel, whose own requirements name packages that it does not need here.
 test-torch:
 	$(MAKE) VENV=.venv-torch .venv-torch/.torch
-	.venv-torch/bin/pytest -n 2 tests/torch
+	.venv-torch/bin/pytest -n 2 tests/heavy/torch
 
 # Against the vendor's recorded results and sample files, which are not ours to ship.
 test-shared: $(VENV)/.built $(VENV)/.test
-	$(BIN)/pytest -n 2 tests/shared
+	$(BIN)/pytest -n 2 tests/heavy/shared
 
 # The C code under the sanitizers and on aarch64. Needs CMake, a cross compiler and qemu-user.
 test-c: $(VENV)/.built $(VENV)/.test
-	$(BIN)/pytest tests/c
+	$(BIN)/pytest tests/heavy/c
 
 # Kills, forks, full disks and fuzzing. Some of it needs root, to mount and to change user.
 test-stress: $(VENV)/.built $(VENV)/.test
-	$(BIN)/pytest -n 2 tests/stress
+	$(BIN)/pytest -n 2 tests/heavy/stress
 
 # Needs CPython 3.10 to 3.13. WHOLE_MATRIX=1 tries every form on every version.
 test-install: $(VENV)/.built $(VENV)/.test $(VENV)/.release
-	$(BIN)/pytest tests/install
+	$(BIN)/pytest tests/heavy/install
 
 bench: $(VENV)/.built $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -10,7 +10,7 @@ import timeit
 from pathlib import Path
 
 from acl_guard import preflight
-from tests.rank_tables import SCHEMAS, rank_table
+from tests.support.rank_tables import SCHEMAS, rank_table
 
 CHIPS = 8
 LARGE, SMALL = 65536, 6552

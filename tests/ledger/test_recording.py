@@ -27,7 +27,7 @@ def edit(path, script):
 
 def python(code, *args):
     command = [sys.executable, "-c", code, *map(str, args)]
-    env = os.environ | {"PYTHONPATH": str(TESTS)}
+    env = os.environ | {"PYTHONPATH": str(TESTS / "support")}
     return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
 
 

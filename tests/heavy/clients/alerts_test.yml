@@ -1,5 +1,5 @@
 # For `promtool test rules`: each alert fires on its fault, and on nothing that only looks like it.
-rule_files: [../../examples/prometheus/alerts.yml]
+rule_files: [../../../examples/prometheus/alerts.yml]
 evaluation_interval: 5m
 tests:
   - interval: 5m

@@ -8,7 +8,7 @@ from acl_guard import sim
 from acl_guard.runtime import core
 
 HERE = Path(__file__).parent
-ROOT = HERE.parent.parent
+ROOT = HERE.parents[2]
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def build(tmp_path_factory):
 
     def compile_file(name, *, shared=False):
         output = folder / Path(name).stem
-        flags = ["-O1", "-g", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/csrc", f"-I{ROOT}/tests/c"]
+        flags = ["-O1", "-g", "-pthread", "-D_GNU_SOURCE", f"-I{ROOT}/csrc", f"-I{HERE}/../c"]
         if shared:
             libraries = ["-shared", "-fPIC", "-ldl"]
         else:

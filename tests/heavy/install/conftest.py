@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent.parent
+ROOT = Path(__file__).parents[3]
 VERSIONS = ("3.10", "3.11", "3.12", "3.13")
 FORMS = ("wheel", "sdist", "git")
 # Each form and each version at least once.

@@ -13,7 +13,7 @@ from acl_guard.analysis.leaks import judge
 from acl_guard.ledger.job import Job
 
 HERE = Path(__file__).parent
-OUTPUT = HERE.parent.parent / "build" / "c"
+OUTPUT = HERE.parents[2] / "build" / "c"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pytest
 
 from acl_guard.runtime import loader
 
-CONFORMANCE = Path(__file__).parents[3] / "shared/conformance"
+CONFORMANCE = Path(__file__).parents[4] / "shared/conformance"
 
 
 @pytest.mark.parametrize("library", ["libascendcl.so", "split/libascendcl.so"])

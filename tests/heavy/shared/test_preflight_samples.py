@@ -6,7 +6,7 @@ import pytest
 
 from acl_guard import preflight
 
-SAMPLES = Path(__file__).parents[2] / "../shared/samples"
+SAMPLES = Path(__file__).parents[3] / "../shared/samples"
 CHIPS_0_AND_4 = "blocked", "chip 0 is PreSeparateNPU", "81078603", "chip 4 is SeparateNPU"
 DIAGNOSES = {
     "ranktable/bad_count_mismatch.json": ("blocked", "server_count is 3", "lists 2"),

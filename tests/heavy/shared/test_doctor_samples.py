@@ -7,7 +7,7 @@ import pytest
 from acl_guard.doctor import render
 from acl_guard.doctor.sources import diagnose
 
-SAMPLES = Path(__file__).parents[2].parent / "shared" / "samples"
+SAMPLES = Path(__file__).parents[3].parent / "shared" / "samples"
 
 # By pattern: the cause, and words that the report must have.
 EXPECTED = {

@@ -37,7 +37,7 @@ def test_the_demo_and_the_command_work(installed, source):
 
 
 def test_what_depends_on_the_interpreter(installed, source):
-    tests = [source / "tests/ledger/test_stacks.py", source / "tests/stress/test_exit.py"]
+    tests = [source / "tests/ledger/test_stacks.py", source / "tests/heavy/stress/test_exit.py"]
     installed.install("acl-guard[test]")  # It is there already, so this adds only the extra.
     installed.run("python", "-m", "pytest", "-p", "no:cacheprovider", *tests)
 

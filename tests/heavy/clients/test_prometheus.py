@@ -12,7 +12,7 @@ import pytest
 import yaml
 from soak_jobs import GUARD, eventually, fetch, guard, holder, started
 
-RULES = Path(__file__).parents[2] / "examples/prometheus/alerts.yml"
+RULES = Path(__file__).parents[3] / "examples/prometheus/alerts.yml"
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from acl_guard.runtime.core import FUNCTIONS, ROWS, lib
 
 HERE = Path(__file__).parent
 CLIENT = HERE / "client.py"
-REFERENCE_CLIENT = HERE.parents[2] / "shared/conformance/torch_npu_client.py"
+REFERENCE_CLIENT = HERE.parents[3] / "shared/conformance/torch_npu_client.py"
 COUNTED = [
     n for n, at in FUNCTIONS.items() if ROWS[at].action not in (lib.AG_UNWATCHED, lib.AG_USE)
 ]

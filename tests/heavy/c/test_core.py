@@ -48,7 +48,7 @@ def test_a_full_table_harms_nothing(build, table, expected):
 
 
 def test_forked_children_leave_the_ledger_alone(build):
-    # A sanitizer's own locks, and the emulator's, are not safe to fork under. See tests/stress.
+    # A sanitizer's own locks, and the emulator's, are not safe to fork under. See ../stress.
     assert build.run("forks", 0, 8).verdict == "clean"
 
 
