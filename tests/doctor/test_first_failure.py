@@ -1,5 +1,5 @@
 import pytest
-from doctor.vendor_lines import (
+from vendor_lines import (
     KERNEL,
     NO_CONTEXT,
     NO_MEMORY,

@@ -7,7 +7,7 @@ import tracemalloc
 import zipfile
 
 import pytest
-from doctor.vendor_lines import (
+from vendor_lines import (
     KERNEL,
     NO_STREAMS,
     entry,

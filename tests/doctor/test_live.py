@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from doctor.vendor_lines import START, error
+from vendor_lines import START, error
 
 from acl_guard.doctor import render
 from acl_guard.doctor.live import diagnose

@@ -1,5 +1,5 @@
 import pytest
-from doctor.vendor_lines import NO_CONTEXT, NO_MEMORY, NO_STREAMS, entry, error, info, torch_error
+from vendor_lines import NO_CONTEXT, NO_MEMORY, NO_STREAMS, entry, error, info, torch_error
 
 NULL_CONTEXT = "EE1001: The argument is invalid.Reason: rtGetDevMsg execute failed, reason=[context pointer null]"  # noqa: E501
 

@@ -1,5 +1,5 @@
 import pytest
-from doctor.vendor_lines import error, stream_block, wait_timeout
+from vendor_lines import error, stream_block, wait_timeout
 
 WAITER = [wait_timeout(3), *stream_block(3, 5, 7, {4: "record 1", 5: "wait 1", 6: "record 2"})]
 

@@ -11,8 +11,8 @@ import re
 import sqlite3
 
 import pytest
+import vendor_lines as lines
 from cluster_dumps import FORMS, device_info, pod, ring
-from doctor import vendor_lines as lines
 from ledgers import files_of_a_busy_process, places_in_use, save
 from rank_tables import SCHEMAS, rank_table
 from soak_data import MIB, full_snapshot, record, site
