@@ -14,7 +14,7 @@ from typing import Any
 from acl_guard.errors import InputError
 from acl_guard.ledger.findings import CODES
 from acl_guard.ledger.model import Finding, Frame, Group
-from acl_guard.runtime.core import KINDS
+from acl_guard.runtime.tables import KINDS
 
 _MOST_BYTES = 1 << 20
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import ctypes
 
 from acl_guard import __version__
 from acl_guard.cli import FINE
 from acl_guard.ledger import folder
 from acl_guard.report.escape import printable
 from acl_guard.runtime import calls, core, loader
-from acl_guard.runtime.core import FUNCTIONS, KINDS, ROWS, ffi, lib
+from acl_guard.runtime.ledger import Action
+from acl_guard.runtime.tables import FUNCTIONS, KINDS, ROWS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,15 +24,15 @@ def main(args: argparse.Namespace) -> int:
     """Describe the runtime, without opening a device."""
     runtime = loader.load("sim" if args.sim else None)
     limits = loader.device_limits()
-    version = [ffi.new("int32_t *") for _ in range(3)]
-    has_version = not calls.call("aclrtGetVersion", *version)
-    tracked = [name for name, row in FUNCTIONS.items() if ROWS[row].action != lib.AG_UNWATCHED]
+    version = [ctypes.c_int32() for _ in range(3)]
+    has_version = not calls.call("aclrtGetVersion", *map(ctypes.addressof, version))
+    tracked = [name for name, row in FUNCTIONS.items() if ROWS[row].action != Action.UNWATCHED]
     present = [name for name in tracked if core.provider(name)]
     kinds = {ROWS[FUNCTIONS[name]].kind for name in present}
     facts = {
         "acl-guard": __version__,
         "runtime": runtime.path + (" (simulated)" if runtime.simulated else ""),
-        "API version": ".".join(str(part[0]) for part in version) if has_version else "unknown",
+        "API version": ".".join(str(part.value) for part in version) if has_version else "unknown",
         "chip": limits.chip or "unknown",
         "devices": calls.ask("aclrtGetDeviceCount", "uint32_t") or "none found",
         "limits": ", ".join(

@@ -6,30 +6,23 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
-from typing import Any, Literal, get_args, get_type_hints
+from typing import Literal, get_args, get_type_hints
 
 from acl_guard.ledger.findings import rank_of, read_coverage, read_findings
 from acl_guard.ledger.model import Call, DeviceState, Group, Process, Shortage, StreamOp
 from acl_guard.ledger.names import Names, function_name, kind_name
 from acl_guard.ledger.snapshot import Snapshot, merge
-from acl_guard.runtime.core import ffi, lib, text
+from acl_guard.runtime import layout
+from acl_guard.runtime.layout import text
+from acl_guard.runtime.ledger import Op
+from acl_guard.runtime.structs import Header, RawGroup, RawHolder
 
-_OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of the core's ag_op.
+_OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of `Op`.
 _FIGURES = [field.name for field in fields(DeviceState) if field.default is None]
 _DAMAGED = "part of its ledger was deleted or cut short"
 
 
-def collect(group_into: Callable[[Any, int], int]) -> Any:
-    """Run one of the core's grouping functions with a table that is large enough."""
-    table = ffi.new("ag_group[]", 256)
-    while (count := group_into(table, len(table))) < 0:
-        table = ffi.new("ag_group[]", len(table) * 32)
-    found = ffi.new("ag_group[]", count)
-    ffi.memmove(found, table, ffi.sizeof(found))
-    return found
-
-
-def read_groups(header: Any, raw_groups: Iterable[Any], names: Names) -> list[Group]:
+def read_groups(header: Header, raw_groups: Iterable[RawGroup], names: Names) -> list[Group]:
     """The core's groups with their sites, largest first."""
     raw_groups = list(raw_groups)
     names.prepare(raw.site for raw in raw_groups)
@@ -48,18 +41,16 @@ def read_groups(header: Any, raw_groups: Iterable[Any], names: Names) -> list[Gr
 
 def read_snapshot(
     ledger_id: str,
-    shared: Any,
+    shared: Header,
     slot_limit: int,
     names: Names,
-    map_names: Callable[[], Any],
+    map_names: Callable[[], bytes],
     *,
     alive: bool,
 ) -> Snapshot:
     """Read the ledger at `shared`, which its process may be writing, without holding that up."""
-    slots = min(shared.slot_count, slot_limit)
-    raw_groups = collect(lambda table, size: lib.ag_group_slots(shared, slots, table, size))
-    header = ffi.new("ag_header *")
-    first_op = lib.ag_copy_header(shared, header)
+    raw_groups = layout.group_slots(shared, min(shared.slot_count, slot_limit))
+    header, first_op = layout.copy_header(shared)
     names.data = map_names()  # Last, so that it has every name used above.
     coverage = read_coverage(header, names)
     # A live writer may have added slots since its file was measured.
@@ -82,7 +73,7 @@ def read_snapshot(
     )
 
 
-def _read_process(ledger_id: str, header: Any, *, alive: bool) -> Process:
+def _read_process(ledger_id: str, header: Header, *, alive: bool) -> Process:
     ended: Literal["exited", "killed"] = "exited" if header.exited else "killed"
     attempt = text(header.attempt)
     return Process(
@@ -105,7 +96,7 @@ def physical_index(index: int, visible_devices: str) -> int:
     return int(listed[index]) if index < len(listed) else index
 
 
-def _read_devices(header: Any) -> tuple[DeviceState, ...]:
+def _read_devices(header: Header) -> tuple[DeviceState, ...]:
     return tuple(
         DeviceState(
             index,
@@ -118,8 +109,8 @@ def _read_devices(header: Any) -> tuple[DeviceState, ...]:
     )
 
 
-def _read_shortages(header: Any, names: Names) -> tuple[Shortage, ...]:
-    def group(holder: Any) -> Group:
+def _read_shortages(header: Header, names: Names) -> tuple[Shortage, ...]:
+    def group(holder: RawHolder) -> Group:
         site = names.site(holder.site)
         return Group(site, holder.count, holder.bytes, pid=header.pid, rank=rank_of(header))
 
@@ -137,7 +128,7 @@ def _read_shortages(header: Any, names: Names) -> tuple[Shortage, ...]:
     )
 
 
-def _read_calls(header: Any, names: Names) -> tuple[Call, ...]:
+def _read_calls(header: Header, names: Names) -> tuple[Call, ...]:
     return tuple(
         Call(
             thread.id,
@@ -154,7 +145,7 @@ def _read_calls(header: Any, names: Names) -> tuple[Call, ...]:
     )
 
 
-def _read_stream_ops(header: Any, first: int, names: Names) -> tuple[StreamOp, ...]:
+def _read_stream_ops(header: Header, first: int, names: Names) -> tuple[StreamOp, ...]:
     ring = header.stream_ops
     first = max(first, header.stream_op_count - len(ring))
     entries = (ring[at % len(ring)] for at in range(first, header.stream_op_count))
@@ -168,5 +159,5 @@ def _read_stream_ops(header: Any, first: int, names: Names) -> tuple[StreamOp, .
             bool(entry.latching),
         )
         for entry in entries
-        if entry.event or entry.op > lib.AG_OP_WAIT  # Notifies and values are not followed.
+        if entry.event or entry.op > Op.WAIT  # Notifies and values are not followed.
     )

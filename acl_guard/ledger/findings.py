@@ -5,56 +5,58 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from acl_guard.ledger.model import Coverage, Finding, Stack
 from acl_guard.ledger.names import Names, function_name, kind_name
-from acl_guard.runtime.core import KINDS, ROWS, lib, text
+from acl_guard.runtime.layout import text
+from acl_guard.runtime.ledger import Action, Gap, Misuse, Op
+from acl_guard.runtime.structs import Header, RawFinding
+from acl_guard.runtime.tables import KIND_ROWS, KINDS, ROWS
 
-_MISUSE = {
-    lib.AG_DOUBLE_RELEASE: (
+_MISUSE: dict[int, tuple[str, str]] = {
+    Misuse.DOUBLE_RELEASE: (
         "double-release",
         "{function} was given {handle} that was already released. Release each handle once.",
     ),
-    lib.AG_UNKNOWN_RELEASE: (
+    Misuse.UNKNOWN_RELEASE: (
         "unknown-release",
         "{function} was given {stranger}. Pass exactly the value that was acquired, with no "
         "offset, and leave default contexts and streams to the reset.",
     ),
-    lib.AG_WRONG_RELEASE: (
+    Misuse.WRONG_RELEASE: (
         "wrong-release",
         "{function} was given {handle} from {acquirer}. Release that with {releaser}.",
     ),
-    lib.AG_USE_AFTER_RELEASE: (
+    Misuse.USE_AFTER_RELEASE: (
         "use-after-release",
         "{function} was given {handle} after {other} had ended it. Keep it until its last use.",
     ),
-    lib.AG_RELEASE_AFTER_RESET: (
+    Misuse.RELEASE_AFTER_RESET: (
         "release-after-reset",
         "{function} was given {handle} that {other} had already swept away. "
         "Release handles before their context or device.",
     ),
-    lib.AG_NO_CONTEXT: (
+    Misuse.NO_CONTEXT: (
         "no-context",
         "{function} was called on {thread}, which has no context: {why}. "
         "Call aclrtSetDevice or aclrtSetCurrentContext on that thread first.",
     ),
-    lib.AG_WRONG_CONTEXT: (
+    Misuse.WRONG_CONTEXT: (
         "wrong-context",
         "{function} was given a stream of another context than {thread}'s current one. "
         "Make the stream's own context current first.",
     ),
-    lib.AG_WAIT_WITHOUT_RECORD: (
+    Misuse.WAIT_WITHOUT_RECORD: (
         "wait-without-record",
         "{function} waits on an event that has not been recorded{since}, and no record has come "
         "to end the wait. By the kind of event, that fails or hangs. Record it first.",
     ),
-    lib.AG_EARLY_EVENT_REUSE: (
+    Misuse.EARLY_EVENT_REUSE: (
         "early-event-reuse",
         "{function} may overtake an earlier {other} of the same event on another stream, which "
         "strands a waiter or lets it pass early. Let that finish and reset the event before reuse.",
     ),
-    lib.AG_CALL_AFTER_FORK: (
+    Misuse.CALL_AFTER_FORK: (
         "call-after-fork",
         "{function} was called in a child that was forked after its parent had started ACL, "
         "which CANN does not support. Start children with spawn, or fork before ACL is used.",
@@ -68,43 +70,39 @@ CODES = (
 """Every finding's code: the core's, then the simulator's."""
 
 _GAPS = {
-    lib.AG_GAP_FILE_FULL: (
+    Gap.FILE_FULL: (
         "file-full",
         "the ledger's file could not grow, so later handles are missing from it. "
         "Free some room, or set ACL_GUARD_DIR",
     ),
-    lib.AG_GAP_LOST_RECORDS: ("lost-records", "the ledger ran out of room and lost records"),
-    lib.AG_GAP_LATE_ATTACH: (
+    Gap.LOST_RECORDS: ("lost-records", "the ledger ran out of room and lost records"),
+    Gap.LATE_ATTACH: (
         "late-attach",
         "ACL was loaded before acl_guard attached, so earlier handles were not seen. "
         "Use `acl-guard run`, or open a gate or Device before importing what loads it",
     ),
-    lib.AG_GAP_LOST_HOOKS: (
+    Gap.LOST_HOOKS: (
         "lost-hooks",
         "{} also exports ACL functions, and calls to them cannot be followed",
     ),
-    lib.AG_GAP_UNKNOWN_FUNCTION: ("unknown-function", "{} was called, which is not tracked"),
-    lib.AG_GAP_UNSEEN_CALLS: (
+    Gap.UNKNOWN_FUNCTION: ("unknown-function", "{} was called, which is not tracked"),
+    Gap.UNSEEN_CALLS: (
         "unseen-calls",
         "{} met a handle that came or went by a call that was not seen",
     ),
-    lib.AG_GAP_GUARDS_ONLY: (
+    Gap.GUARDS_ONLY: (
         "guards-only",
         "ACL_GUARD_INTERPOSE=0 is set or another version is preloaded, so only guards were tracked",
     ),
 }
 _NO_STACKS = "Python {} has no stacks here: install acl_guard for that interpreter, and run with it"
-_OP_ROLES = {lib.AG_OP_RECORD: "recorded", lib.AG_OP_WAIT: "waited", lib.AG_OP_RESET: "reset"}
+_OP_ROLES: dict[int, str] = {Op.RECORD: "recorded", Op.WAIT: "waited", Op.RESET: "reset"}
 
 
-def read_coverage(header: Any, names: Names) -> Coverage:
+def read_coverage(header: Header, names: Names) -> Coverage:
     """What a ledger saw, and what it may have missed."""
-    details = {
-        gap: names.text(header.gap_details[gap])
-        for gap in range(lib.AG_GAP_COUNT)
-        if header.gaps >> gap & 1
-    }
-    version = details.pop(lib.AG_GAP_NO_PYTHON_STACKS, None)
+    details = {gap: names.text(header.gap_details[gap]) for gap in Gap if header.gaps >> gap & 1}
+    version = details.pop(Gap.NO_PYTHON_STACKS, None)
     return Coverage(
         calls={function_name(at): count for at, count in enumerate(header.successes) if count},
         gaps={_GAPS[gap][0]: _GAPS[gap][1].format(detail) for gap, detail in details.items()},
@@ -112,7 +110,9 @@ def read_coverage(header: Any, names: Names) -> Coverage:
     )
 
 
-def read_findings(header: Any, entries: Iterable[Any], names: Names) -> tuple[Finding, ...]:
+def read_findings(
+    header: Header, entries: Iterable[RawFinding], names: Names
+) -> tuple[Finding, ...]:
     """The findings in use among `entries`, in the order of the table."""
     merged: dict[object, Finding] = {}
     for entry in entries:
@@ -125,18 +125,18 @@ def read_findings(header: Any, entries: Iterable[Any], names: Names) -> tuple[Fi
     return tuple(merged.values())
 
 
-def rank_of(header: Any) -> int | None:
+def rank_of(header: Header) -> int | None:
     """The rank that the launcher gave the process."""
     rank = text(header.rank)
     return int(rank) if rank.isdecimal() else None
 
 
-def _read_finding(header: Any, entry: Any, names: Names) -> Finding:
+def _read_finding(header: Header, entry: RawFinding, names: Names) -> Finding:
     key = entry.key
     acquired = names.site(key.site)
     other = function_name(key.other_function)
     thread = _thread_name(header, entry.thread)
-    kind = acquired.kind or kind_name(_row(key.function).kind)
+    kind = acquired.kind or kind_name(ROWS[_known(key.function)].kind)
     if key.misuse in _MISUSE:
         code, template = _MISUSE[key.misuse]
         message = template.format(
@@ -163,18 +163,18 @@ def _read_finding(header: Any, entry: Any, names: Names) -> Finding:
     return Finding(code, message, sites, kind, thread, entry.count, header.pid, rank_of(header))
 
 
-def _row(function: int) -> Any:
-    return ROWS[function if function < len(ROWS) else 0]
+def _known(function: int) -> int:
+    return function if function < len(ROWS) else 0
 
 
 def _role(function: int, kind: str = "") -> str:
     """What the earlier call of a finding did. The simulator's have none: a copy was queued."""
-    row = _row(function)
-    if row.action == lib.AG_ORDER:
+    row = ROWS[_known(function)]
+    if row.action == Action.ORDER:
         return _OP_ROLES.get(row.op, "used")
-    if row.action in (lib.AG_SET_DEVICE, lib.AG_ACQUIRE):
+    if row.action in (Action.SET_DEVICE, Action.ACQUIRE):
         return "device set"
-    if row.action == lib.AG_RESET_DEVICE or (row.kind == KINDS["context"] and kind != "context"):
+    if row.action == Action.RESET_DEVICE or (row.kind == KINDS["context"] and kind != "context"):
         return "reset"
     return "released" if function else "queued"
 
@@ -188,11 +188,10 @@ def _why_no_context(function: int, setter: str) -> str:
 
 
 def _releaser(kind: str) -> str:
-    rows = (row for row in ROWS if row.action == lib.AG_RELEASE and row.kind == KINDS.get(kind))
-    return next((text(row.name) for row in rows), "its own call")
+    return KIND_ROWS[KINDS.get(kind, 0)].release or "its own call"
 
 
-def _thread_name(header: Any, thread_id: int) -> str:
+def _thread_name(header: Header, thread_id: int) -> str:
     if thread_id == header.pid:
         return "the main thread"
     names = [thread.name for thread in threading.enumerate() if thread.native_id == thread_id]

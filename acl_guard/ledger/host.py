@@ -18,9 +18,7 @@ from acl_guard.ledger.model import Coverage, Process
 from acl_guard.ledger.names import Names
 from acl_guard.ledger.remains import Remains
 from acl_guard.ledger.snapshot import Snapshot
-from acl_guard.runtime.core import ffi, lib
-
-_HEADER_SIZE = ffi.sizeof("ag_header")
+from acl_guard.runtime import layout
 
 
 def read_all(*, resolve_native: bool = True) -> list[Snapshot]:
@@ -89,14 +87,13 @@ def _decode(
     *,
     alive: bool,
 ) -> Snapshot:
-    magic, layout = (int.from_bytes(content[at : at + 4], "little") for at in (0, 4))
-    if magic and (magic, layout) != (lib.AG_MAGIC, lib.AG_LAYOUT):
+    signature = tuple(int.from_bytes(content[at : at + 4], "little") for at in (0, 4))
+    if (magic := signature[0]) and signature != layout.SIGNATURE:
         raise InputError(f"{path} is not a ledger that this version of acl_guard can read.")
-    if not magic or len(content) < _HEADER_SIZE:
+    if not magic or len(content) < layout.HEADER_SIZE:
         return _unwritten(path, alive=alive)
-    slots = (len(content) - _HEADER_SIZE) // ffi.sizeof("ag_slot")
-    with ffi.from_buffer(content) as memory:
-        header = ffi.cast("ag_header *", memory)
+    slots = (len(content) - layout.HEADER_SIZE) // layout.SLOT_SIZE
+    with layout.header_in(content) as header:
         snapshot = read_snapshot(path.stem, header, slots, names, read_names, alive=alive)
     peaks = (max(group.peak_count, group.peak_bytes) for group in snapshot.groups)
     if max([snapshot.step, *peaks]) >= 1 << 63:  # No recording could hold it.

@@ -2,7 +2,7 @@
 
 import re
 
-from acl_guard.runtime.core import lib
+from acl_guard.runtime.ledger import Origin, origin_of
 
 _BRIDGE = re.compile(r"(.*/)?(libffi|_ctypes\.|_cffi_backend\.|acl\.so$|libacl_guard)[^/]*")
 _INTERPRETER = re.compile(r"(.*/)?(lib)?python[\d.]*[a-z]?(\.so[\d.]*)?")
@@ -21,7 +21,7 @@ def is_interpreter(library: str) -> bool:
 
 def may_be_users(library: str) -> bool:
     """Whether its source lines could mean something to the user."""
-    is_cann = lib.ag_origin_of_library(library.encode(errors="replace")) != lib.AG_FROM_PROGRAM
+    is_cann = origin_of(library) != Origin.PROGRAM
     return not (is_cann or is_bridge(library) or is_interpreter(library) or keeper(library))
 
 

@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from acl_guard.errors import AclGuardError
 from acl_guard.frameworks.torch import running_torch_npu
 from acl_guard.ledger import decode, folder
 from acl_guard.ledger.findings import read_coverage, read_findings
 from acl_guard.ledger.model import Coverage, Finding, Group, Site
 from acl_guard.ledger.names import Names
 from acl_guard.ledger.snapshot import Snapshot
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import KINDS, ffi, lib, text
+from acl_guard.runtime import ledger, loader, process
+from acl_guard.runtime.core import lib
+from acl_guard.runtime.tables import KINDS
+
+header = ledger.own_header
+ledger_id = ledger.own_id
+"""Gives the `Process.id` of this process."""
 
 GateFilter = Callable[[int, int], bool]
 """Whether something that happened under a gate's number, at a serial, is wanted."""
 
 # Without `acl-guard run`, nothing else clears up after workers that use no guard.
 folder.prune_if_crowded()
-os.register_at_fork(after_in_parent=folder.prune_if_crowded)
+process.after_fork_in_parent.append(folder.prune_if_crowded)
 
 
 def snapshot(*, ask_torch: bool = True) -> Snapshot:
@@ -33,26 +35,14 @@ def snapshot(*, ask_torch: bool = True) -> Snapshot:
     if ask_torch:
         _note_torch_memory()
     whole = decode.read_snapshot(
-        ledger_id(), header(), sys.maxsize, _names(), _names_now, alive=True
+        ledger_id(), header(), sys.maxsize, _names(), ledger.own_names, alive=True
     )
     return replace(whole, coverage=_in_memory(whole.coverage))
 
 
 def step() -> None:
     """Mark the end of an iteration, so that reports can give growth per step."""
-    lib.ag_step()
-
-
-def ledger_id() -> str:
-    """The `Process.id` of this process."""
-    return text(lib.ag_own_id())
-
-
-def header() -> Any:
-    """The ledger's live `ag_header`. Do not keep it across a fork."""
-    if found := lib.ag_own_header():
-        return found
-    raise AclGuardError("There was no memory or address space for acl_guard's ledger.")
+    ledger.step()
 
 
 def coverage() -> Coverage:
@@ -65,8 +55,7 @@ def groups_within(bounds: list[int], wanted: GateFilter) -> list[Group]:
 
     The last span may have no end. Handles older than the first cost nothing.
     """
-    found = decode.collect(functools.partial(lib.ag_group_within, bounds, len(bounds)))
-    chosen = [raw for raw in found if wanted(raw.gate, raw.last_serial)]
+    chosen = [raw for raw in ledger.own_groups(bounds) if wanted(raw.gate, raw.last_serial)]
     return decode.read_groups(header(), chosen, _names()) if chosen else []
 
 
@@ -98,7 +87,7 @@ def _in_memory(found: Coverage) -> Coverage:
 
 def _names() -> Names:
     names = _names_of(ledger_id())
-    names.data = _names_now()
+    names.data = ledger.own_names()
     return names
 
 
@@ -106,11 +95,6 @@ def _names() -> Names:
 def _names_of(_ledger_id: str) -> Names:
     # Resolving native frames starts a program, which CANN forbids while a copy is running.
     return Names(resolve_native=False)
-
-
-def _names_now() -> Any:
-    size = header().names_size
-    return ffi.buffer(lib.ag_own_names(), size)
 
 
 def _note_torch_memory() -> None:

@@ -6,7 +6,7 @@ import zlib
 from typing import NamedTuple
 
 from acl_guard.errors import InputError
-from acl_guard.runtime.core import ffi
+from acl_guard.runtime import layout
 
 PACKED = b"ACGZ"
 """How a packed ledger starts."""
@@ -21,12 +21,12 @@ class Remains(NamedTuple):
     @property
     def has_exited(self) -> bool:
         """Whether the process ran its exit handlers."""
-        return self._is_set(ffi.offsetof("ag_header", "exited"))
+        return self._is_set(layout.EXITED_AT)
 
     @property
     def has_handles(self) -> bool:
         """Whether it left any handle unreleased."""
-        return self._is_set(ffi.sizeof("ag_header") + ffi.offsetof("ag_slot", "older"))
+        return self._is_set(layout.NEWEST_SLOT_AT)
 
     def _is_set(self, offset: int) -> bool:
         return any(self.ledger[offset : offset + 4])

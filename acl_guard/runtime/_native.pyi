@@ -1,9 +1,10 @@
 # The types of csrc/api.h and csrc/layout.h. A test checks that they name the same things.
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Final, TypeAlias
+from typing import Final, TypeAlias
 
 from cffi import FFI
+
+from acl_guard.runtime._native_ledger import LedgerLib
 
 CORE_NAME: Final[str]
 IS_GUEST: Final[bool]
@@ -37,36 +38,6 @@ class Slot:
     flags: int
     kind: int
     device: int
-
-# ---- The ledger ----
-
-Header: TypeAlias = Any
-
-class _Ledger:
-    AG_MAGIC: Final[int]
-    AG_LAYOUT: Final[int]
-    AG_GAP_FILE_FULL: Final[int]
-    AG_GAP_LOST_RECORDS: Final[int]
-    AG_GAP_LATE_ATTACH: Final[int]
-    AG_GAP_LOST_HOOKS: Final[int]
-    AG_GAP_UNKNOWN_FUNCTION: Final[int]
-    AG_GAP_UNSEEN_CALLS: Final[int]
-    AG_GAP_GUARDS_ONLY: Final[int]
-    AG_GAP_NO_PYTHON_STACKS: Final[int]
-    AG_GAP_COUNT: Final[int]
-    def ag_own_header(self) -> Header: ...
-    def ag_own_names(self) -> Chars: ...
-    def ag_own_id(self) -> Chars: ...
-    def ag_gate_open(self) -> int: ...
-    def ag_anything_since(self, serial: int, /) -> bool: ...
-    def ag_reset_peaks(self) -> None: ...
-    def ag_step(self) -> None: ...
-    def ag_fault_set(self, kind: int, function: int, after: int, code: int, /) -> bool: ...
-    def ag_fault_fired(self) -> int: ...
-    def ag_fault_clear(self) -> None: ...
-    def ag_group_within(
-        self, bounds: Sequence[int], count: int, groups: Any, room: int, /
-    ) -> int: ...
 
 # ---- The tables, and attaching ----
 
@@ -117,7 +88,7 @@ class _Tables:
 class _Guards:
     def ag_guard_call(self, function: int, a: int, b: int, c: int, /) -> int: ...
 
-class _Lib(_Ledger, _Tables, _Guards): ...
+class _Lib(LedgerLib, _Tables, _Guards): ...
 
 lib: Final[_Lib]
 ffi: Final[FFI]

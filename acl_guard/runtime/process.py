@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TypeVar
 
 _Self = TypeVar("_Self", bound="ProcessLocal")
 
 _all: list[ProcessLocal] = []
+
+after_fork_in_parent: list[Callable[[], None]] = []
+"""Called each time that this process has forked."""
 
 
 class ProcessLocal:
@@ -27,4 +31,9 @@ def _start_afresh() -> None:
         type(state).__init__(state)
 
 
-os.register_at_fork(after_in_child=_start_afresh)
+def _carry_on() -> None:
+    for callback in after_fork_in_parent:
+        callback()
+
+
+os.register_at_fork(after_in_child=_start_afresh, after_in_parent=_carry_on)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from acl_guard.errors import InputError, MisuseError
 from acl_guard.guards.base import whole_number
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import FUNCTION_NAMES, FUNCTIONS, KINDS, ROWS, lib
+from acl_guard.runtime import ledger, loader
+from acl_guard.runtime.ledger import Action, Returns
+from acl_guard.runtime.tables import FUNCTION_NAMES, FUNCTIONS, KINDS, ROWS
 
 
 class Fault:
@@ -19,7 +20,7 @@ class Fault:
     @property
     def function(self) -> str:
         """The ACL function that was failed, or "" if none has been."""
-        return FUNCTION_NAMES[lib.ag_fault_fired() if self._is_armed else self._failed]
+        return FUNCTION_NAMES[ledger.fault_fired() if self._is_armed else self._failed]
 
     @property
     def fired(self) -> bool:
@@ -28,14 +29,14 @@ class Fault:
 
     def __enter__(self) -> Fault:
         loader.watch()
-        if not lib.ag_fault_set(*self._settings):
+        if not ledger.set_fault(*self._settings):
             raise MisuseError("Another `testing.fail` block is open. Only one can be at a time.")
         self._is_armed = True
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._failed, self._is_armed = lib.ag_fault_fired(), False
-        lib.ag_fault_clear()
+        self._failed, self._is_armed = ledger.fault_fired(), False
+        ledger.clear_fault()
 
 
 def fail(what: str | None = None, after: int = 0, code: int | None = None) -> Fault:
@@ -46,7 +47,7 @@ def fail(what: str | None = None, after: int = 0, code: int | None = None) -> Fa
     """
     kind, function = KINDS.get(str(what), 0), FUNCTIONS.get(str(what), 0)
     row = ROWS[function]
-    can_fail = row.action != lib.AG_UNWATCHED and row.returns != lib.AG_RETURNS_NOTHING
+    can_fail = row.action != Action.UNWATCHED and row.returns != Returns.NOTHING
     if what is not None and not (can_fail or (kind and what != "owned")):
         raise InputError(
             f"Cannot fail {what!r}. Name an ACL function from `acl-guard info --functions`, "

@@ -25,8 +25,7 @@ from acl_guard.guards import release
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Finding, Group
 from acl_guard.ledger.snapshot import largest_first, merge
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import lib
+from acl_guard.runtime import ledger, loader
 from acl_guard.scopes.blocks import Block, open_blocks, take_innermost
 from acl_guard.testing import torch
 
@@ -72,21 +71,21 @@ class Gate:
             if _open:
                 self._meet_open_gates()
             _open[self.number] = self
-            self._bounds: list[int] = [lib.ag_gate_open()]
+            self._bounds: list[int] = [ledger.open_gate()]
             """The serials at which it opened, looked away, looked back, and so on."""
 
     def suspend(self) -> None:
         """Look away, as while a generator's consumer runs. Tasks started in it are still seen."""
         self.block.suspend()
         self._torch_left = _mark_torch()
-        self._bounds.append(lib.ag_gate_open())
+        self._bounds.append(ledger.open_gate())
         if own.header().last_finding > self._bounds[-2]:
             self._note_findings()  # The ledger may have forgotten them by the end.
 
     def resume(self) -> None:
         """Look again."""
-        now, began = lib.ag_gate_open(), self._bounds[-1]
-        if now > began and lib.ag_anything_since(began):
+        now, began = ledger.open_gate(), self._bounds[-1]
+        if now > began and ledger.anything_since(began):
             self._bounds.append(now)
         else:
             self._bounds.pop()
@@ -98,7 +97,7 @@ class Gate:
         self.block.leave()
         verdict = CLEAN
         try:
-            has_news = lib.ag_anything_since(self._bounds[0]) or "torch_npu" in sys.modules
+            has_news = ledger.anything_since(self._bounds[0]) or "torch_npu" in sys.modules
             if (has_news or self._strict) and _open.get(self.number) is self:  # Not after a fork.
                 verdict = self._judge(letting_go)
             elif release.is_behind():  # An older guard, or a view of one, was dropped.

@@ -15,8 +15,7 @@ from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
 from acl_guard.ledger.snapshot import merge
 from acl_guard.report.escape import printable
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import lib
+from acl_guard.runtime import ledger, loader
 from acl_guard.testing.faults import fail
 from acl_guard.testing.gate import Gate, describe
 
@@ -47,7 +46,7 @@ def sweep_failures(
     check_callable(fn, "sweep_failures")
     fail(what, whole_number(limit, "limit="), code)
     loader.watch()
-    start = lib.ag_gate_open()
+    start = ledger.open_gate()
     results = _sweep(fn, what, code, limit)
     if any(group.site.held for group in own.groups_within([start], lambda *_: True)):
         # A cache that filled on the way shifted the count, so some acquisitions were passed over.

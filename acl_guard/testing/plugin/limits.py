@@ -13,7 +13,8 @@ from acl_guard.frameworks.torch import running_torch_npu
 from acl_guard.guards import release
 from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
-from acl_guard.runtime.core import KINDS, lib
+from acl_guard.runtime import ledger
+from acl_guard.runtime.tables import KINDS
 from acl_guard.units import format_size, parse_size
 
 
@@ -48,7 +49,7 @@ class Limits:
         for npu, device in _torch_devices() if "device_memory" in self._bounds else ():
             npu.empty_cache()  # Or a cache that earlier tests filled would serve this one.
             npu.reset_peak_memory_stats(device)
-        lib.ag_reset_peaks()
+        ledger.reset_peaks()
         self._others = {meter: now - self._held[meter] for meter, now, _ in self._read_meters()}
 
     def suspend(self) -> None:

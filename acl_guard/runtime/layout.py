@@ -1,0 +1,74 @@
+"""The binding for any process's ledger: where its structs lie, and how to copy them out."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, cast
+
+from acl_guard.runtime._native import ffi, lib
+from acl_guard.runtime._native import text as text
+from acl_guard.runtime.structs import Header, RawFrame, RawGroup, SiteKey
+
+if TYPE_CHECKING:
+    from cffi import FFI
+
+SIGNATURE = (lib.AG_MAGIC, lib.AG_LAYOUT)
+"""The first two words of a ledger that this version can read."""
+
+HEADER_SIZE = ffi.sizeof("ag_header")
+SLOT_SIZE = ffi.sizeof("ag_slot")
+NAME_SIZE = ffi.sizeof("ag_name")
+"""What comes before each record in the table of names."""
+
+EXITED_AT = ffi.offsetof("ag_header", "exited")
+NEWEST_SLOT_AT = HEADER_SIZE + ffi.offsetof("ag_slot", "older")
+"""Slot 0 heads the list by age, so this is 0 when no handle is left."""
+PEAKS_AT = NAME_SIZE + ffi.offsetof("ag_site", "usage", "peak_count")
+"""From the id of a site."""
+
+
+@contextlib.contextmanager
+def header_in(content: bytes | mmap.mmap) -> Iterator[Header]:
+    """The header that `content` starts with, in place. It is valid inside the block."""
+    with ffi.from_buffer(content) as memory:
+        yield cast("Header", ffi.cast("ag_header *", memory))
+
+
+def copy_header(shared: Header) -> tuple[Header, int]:
+    """A copy of a header that may be changing, and the position of its first whole stream op."""
+    copy = cast("Header", ffi.new("ag_header *"))
+    return copy, lib.ag_copy_header(shared, copy)
+
+
+def group_slots(shared: Header, count: int) -> Sequence[RawGroup]:
+    """Add up the first `count` slots after a header. They may be changing."""
+    return collect(lambda table, size: lib.ag_group_slots(shared, count, table, size))
+
+
+def collect(group_into: Callable[[FFI.CData, int], int]) -> Sequence[RawGroup]:
+    """Run one of the core's grouping functions with a table that is large enough."""
+    table = ffi.new("ag_group[]", 256)
+    while (count := group_into(table, len(table))) < 0:
+        table = ffi.new("ag_group[]", len(table) * 32)
+    found = ffi.new("ag_group[]", count)
+    ffi.memmove(found, table, ffi.sizeof(found))
+    return cast("Sequence[RawGroup]", found)
+
+
+def site_key(names: bytes, name: int) -> SiteKey:
+    """A copy of a site's key, zeroed if it is not there."""
+    return cast("SiteKey", _record("ag_site_key", names, name))
+
+
+def frame(names: bytes, name: int) -> RawFrame:
+    """A copy of a frame, zeroed if it is not there."""
+    return cast("RawFrame", _record("ag_frame", names, name))
+
+
+def _record(c_type: str, names: bytes, name: int) -> FFI.CData:
+    copy, start = ffi.new(f"{c_type} *"), name + NAME_SIZE
+    content = names[start : start + ffi.sizeof(c_type)] if name else b""
+    ffi.memmove(copy, content, len(content))
+    return copy
