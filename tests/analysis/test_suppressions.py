@@ -1,12 +1,11 @@
+import re
 import sys
 
 import pytest
+from commands import json_of, refusal_of
 from programs import tracked, write
-
-from acl_guard.analysis import suppressions
-from acl_guard.analysis.suppressions import Suppression
-from acl_guard.errors import InputError
-from acl_guard.ledger.model import Finding, Frame, Group, Site
+from recordings import Finding, Frame, Group, Site, State, dump
+from soak_data import START, process
 
 STACK = (
     Frame("/src/pool.cc", 7, "vendor::Pool::grow(unsigned long)", "/opt/lib/libvendor.so.1.2"),
@@ -15,6 +14,25 @@ STACK = (
 LEAK = Group(Site("device_memory", STACK, function="aclrtMalloc"), 2, 128)
 MISUSE = Finding("double-release", "", {"misused": STACK}, "device_memory")
 RULE = '[[suppress]]\nkind = "stream"\nreason = "Über"\n'
+NARROW_RULE = RULE + 'function = "größer"\n'
+
+
+def exited_with(path, *leaks, findings=()):
+    return dump(State(process(state="exited"), START, leaks, findings), path)
+
+
+@pytest.fixture
+def excused(tmp_path):
+    """Which of three leaks, as kind and function, a report with these options leaves out."""
+    every = {("stream", "größer"), ("stream", "other"), ("event", "größer")}
+    leaks = (Group(Site(kind, (Frame("a.py", 1, function),)), 1, 0) for kind, function in every)
+    path = exited_with(tmp_path / "dump", *leaks)
+
+    def excused(*options):
+        left = json_of("report", path, *options)["leaks"]
+        return every - {(leak["kind"], leak["stack"][0]["function"]) for leak in left}
+
+    return excused
 
 
 @pytest.mark.parametrize(
@@ -38,24 +56,27 @@ RULE = '[[suppress]]\nkind = "stream"\nreason = "Über"\n'
         ({"library": "loader.py"}, False, False),
     ],
 )
-def test_what_a_rule_excuses(rule, excuses_leak, excuses_misuse):
-    matches = Suppression(**rule).matches
-    assert (matches(LEAK), matches(MISUSE)) == (excuses_leak, excuses_misuse)
+def test_what_a_rule_excuses(tmp_path, rule, excuses_leak, excuses_misuse):
+    lines = ["[[suppress]]", *(f'{key} = "{value}"' for key, value in rule.items())]
+    rules = write(tmp_path, "\n".join(lines), "rules")
+    path = exited_with(tmp_path / "dump", LEAK, findings=(MISUSE,))
+    report = json_of("report", path, "--suppressions", rules)
+    assert (not report["leaks"], not report["findings"]) == (excuses_leak, excuses_misuse)
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        RULE.encode(),
-        RULE.replace("\n", "\r\n").encode("utf-8-sig"),
-        RULE.replace("[[", "[[tool.acl_guard.").encode(),
-        RULE.replace("[[", "[[tool.acl-guard.").encode(),
-        'suppress = [{kind = "stream", reason = "Über"}]'.encode(),
+        NARROW_RULE.encode(),
+        NARROW_RULE.replace("\n", "\r\n").encode("utf-8-sig"),
+        NARROW_RULE.replace("[[", "[[tool.acl_guard.").encode(),
+        NARROW_RULE.replace("[[", "[[tool.acl-guard.").encode(),
+        'suppress = [{kind = "stream", reason = "Über", function = "größer"}]'.encode(),
     ],
 )
-def test_files_as_people_save_them(tmp_path, content):
+def test_files_as_people_save_them(tmp_path, excused, content):
     (tmp_path / "rules").write_bytes(content)
-    assert suppressions.load(tmp_path / "rules") == [Suppression("stream", reason="Über")]
+    assert excused("--suppressions", tmp_path / "rules") == {("stream", "größer")}
 
 
 @pytest.mark.parametrize(
@@ -77,17 +98,18 @@ def test_files_as_people_save_them(tmp_path, content):
 )
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, complaint):
     (tmp_path / "rules").write_bytes(content)
-    with pytest.raises(InputError, match=complaint):
-        suppressions.load(tmp_path / "rules")
+    path = exited_with(tmp_path / "dump", LEAK)
+    assert re.search(complaint, refusal_of("report", path, "--suppressions", tmp_path / "rules"))
 
 
-def test_the_nearest_project_decides_and_others_faults_are_not_ours(tmp_path):
+def test_the_nearest_project_decides_and_others_faults_are_not_ours(tmp_path, monkeypatch, excused):
     inner = tmp_path / "inner"
     inner.mkdir()
+    monkeypatch.chdir(inner)
     (tmp_path / "pyproject.toml").write_text(RULE.replace("[[", "[[tool.acl_guard."), "utf-8")
-    assert [rule.kind for rule in suppressions.discover(inner)] == ["stream"]
+    assert excused() == {("stream", "größer"), ("stream", "other")}
     (inner / "pyproject.toml").write_text("not TOML")
-    assert suppressions.discover(inner) == []
+    assert excused() == set()
 
 
 def test_run_takes_both_sources_and_counts_what_they_excused(tmp_path):

@@ -6,16 +6,16 @@ import pytest
 import soak_shapes as shapes
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from acl_guard.analysis import trend
+from internals import find_trends
 
 SEED = int(os.environ.get("GROWTH_SEED", "0"))
+FEWEST_SAMPLES = 12
 
 
 def find(values, time=None):
     values = np.asarray(values, float)
     time = np.arange(len(values), dtype=float) if time is None else np.asarray(time, float)
-    return trend.find(time, values[None]).get(0)
+    return find_trends(time, values[None]).get(0)
 
 
 def share_that_grows(names, counts):
@@ -36,7 +36,7 @@ def test_thousands_of_noisy_sites_raise_no_alarm():
     rng = np.random.default_rng(SEED)
     for samples in (20, 500):
         noise = [rng.normal(size=(2000, samples)), rng.integers(0, 2, (2000, samples))]
-        assert trend.find(np.arange(samples, dtype=float), np.concatenate(noise)) == {}
+        assert find_trends(np.arange(samples, dtype=float), np.concatenate(noise)) == {}
 
 
 @pytest.mark.parametrize("samples", [12, 25, 97, 2000])
@@ -67,7 +67,7 @@ def test_thinning_raises_no_alarm():
     rows = [kept % period for period in rng.uniform(20, 5000, 200)]
     rows += [rng.random(43_200)[kept // hold] for hold in rng.integers(2, 200, 200)]
     rows += [-1e9 * np.exp(-kept / scale) for scale in (3000, 10_000)]
-    assert len(trend.find(kept * 60.0, np.array(rows))) <= 1
+    assert len(find_trends(kept * 60.0, np.array(rows))) <= 1
 
 
 def test_a_leak_in_the_last_hours_of_a_month():
@@ -116,7 +116,7 @@ def test_a_warm_up_in_steps_and_then_a_jump_is_not_growth(samples):
 
 def test_a_random_walk_is_seldom_called_growth():
     walks = np.random.default_rng(SEED).normal(size=(300, 100)).cumsum(axis=1)
-    assert sum(found.sure for found in trend.find(np.arange(100.0), walks).values()) <= 9
+    assert sum(found.sure for found in find_trends(np.arange(100.0), walks).values()) <= 9
 
 
 def test_a_jump_does_not_count_towards_the_rate():
@@ -133,11 +133,11 @@ def test_a_sawtooth_is_not_growth_wherever_it_stops(period):
 @given(
     st.lists(
         st.tuples(st.sampled_from([0, 1, 1, 60, 10**6]), st.integers(-3, 9) | st.just(2**50)),
-        min_size=trend.FEWEST_SAMPLES,
+        min_size=FEWEST_SAMPLES,
         max_size=120,
     )
 )
-def test_any_series_gives_a_sound_answer(changes):
+def test_any_series_gives_a_possible_answer(changes):
     time, values = np.cumsum(changes, axis=0).T
     time[-1] += 1
     if found := find(values, time):

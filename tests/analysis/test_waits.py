@@ -1,7 +1,6 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-from acl_guard.analysis.waits import Queues, Task, follow
+from internals import Queues, Task, follow
 
 
 def queues(**streams):

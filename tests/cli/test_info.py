@@ -1,7 +1,7 @@
+from libraries import simulator
 from programs import ACL_GUARD, execute, fake_runtime
 
 from acl_guard import sim
-from acl_guard.runtime import loader
 
 
 def info(*words, **variables):
@@ -20,7 +20,7 @@ def test_it_names_the_runtime_the_chip_and_its_limits():
 
 
 def test_it_lists_what_an_old_runtime_lacks():
-    _, text = info("--functions", ACL_GUARD_RUNTIME=loader.SIMULATOR_FOLDER / "old/libascendcl.so")
+    _, text = info("--functions", ACL_GUARD_RUNTIME=simulator("old"))
     assert "  aclrtMalloc\n" in text
     assert "  aclrtCreateEventExWithFlag (not in this runtime)\n" in text
 

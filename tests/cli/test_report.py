@@ -7,7 +7,8 @@ import time
 
 import numpy as np
 import pytest
-from soak_data import GIB, HOSTILE, MIB, hostile_job, process, record, site, snapshot
+from recordings import dump
+from soak_data import GIB, HOSTILE, MIB, hostile_job, process, record, site, state
 
 from acl_guard.cli import main
 
@@ -76,7 +77,7 @@ def test_many_ranks_merge_into_one_paragraph(tmp_path):
 def test_a_line_that_leaks_on_every_rank_is_listed_once(report, tmp_path):
     for rank in range(12):
         leak = {site(5)._replace(device=rank % 8): MIB * (3 if rank == 4 else 1)}
-        snapshot(leak, owner=process(rank, "exited")).dump(tmp_path / f"{rank}.aclrec")
+        dump(state(leak, owner=process(rank, "exited")), tmp_path / f"{rank}.aclrec")
     _, text = report(tmp_path)
     assert text.count("train.py:5 ") == 1
     assert "3.0 MiB of device memory in 3 blocks on device 4 in rank 4" in text
@@ -91,7 +92,7 @@ def test_help_loads_nothing_heavy(command):
 
 
 def test_a_process_that_is_named_twice_counts_once(report, job):
-    snapshot({site(20): GIB}, time.time(), process(2)).dump(job / "dump")
+    dump(state({site(20): GIB}, time.time(), process(2)), job / "dump")
     _, document = report(job, job / "2.aclrec", "--json")
     assert len(document["growth"]) == 1
     assert [group["bytes"] for group in document["held"] if group["rank"] == 2] == [GIB]
@@ -100,7 +101,7 @@ def test_a_process_that_is_named_twice_counts_once(report, job):
 def test_dumps_are_incomplete_but_show_the_rank_that_differs(report, tmp_path):
     for rank in range(4):
         held = {site(1): GIB * (9 if rank == 3 else 1)}
-        snapshot(held, owner=process(rank)).dump(tmp_path / f"{rank}.db")
+        dump(state(held, owner=process(rank)), tmp_path / f"{rank}.db")
     code, text = report(tmp_path)
     assert code == 3
     assert re.search(
@@ -140,8 +141,8 @@ def test_since_a_duration(report, job):
 
 
 def test_since_another_recording(report, tmp_path):
-    snapshot({site(1): 5 * MIB, site(2): MIB}).dump(tmp_path / "then")
-    snapshot({site(1): 2 * MIB, site(3, "event"): 4}).dump(tmp_path / "now")
+    dump(state({site(1): 5 * MIB, site(2): MIB}), tmp_path / "then")
+    dump(state({site(1): 2 * MIB, site(3, "event"): 4}), tmp_path / "now")
     _, document = report(tmp_path / "now", "--since", tmp_path / "then", "--json")
     changes = {group["stack"][0]["line"]: group["count"] for group in document["diff"]}
     assert changes == {1: -3, 2: -1, 3: 4}

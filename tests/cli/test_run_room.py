@@ -3,9 +3,8 @@
 import sys
 
 import pytest
+from commands import ledger_count, snapshot_of
 from programs import execute, line_of, tracked, write
-
-from acl_guard.ledger import host
 
 # Together, the ledgers of its workers would take 28 MiB.
 CHURN = """
@@ -65,7 +64,7 @@ def test_the_first_workers_mistake_outlasts_its_ledger(tmp_path, program, mistak
     assert stack[0]["line"] == line_of(program, "# acquired")
     assert done.report["calls"]["aclrtMalloc"] == len(done.report["processes"]) == 151
     if mistake == "kill":  # Idle workers have not pushed out the one that restart advice needs.
-        assert len(host.read_pid(found["pid"])) == 1
+        assert len(snapshot_of(found["pid"])) == 1
 
 
 def test_a_correct_job_is_clean(tmp_path, program):
@@ -77,7 +76,7 @@ def test_a_correct_job_is_clean(tmp_path, program):
 def test_the_same_holds_without_run(program):
     done = execute(sys.executable, program, "gated")
     assert done.returncode == 0, done.stderr
-    assert 8 < len(host.read_all()) < 150
+    assert 8 < ledger_count() < 150
 
 
 def test_a_ledger_that_was_emptied_is_named(tmp_path):

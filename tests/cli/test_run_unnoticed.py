@@ -8,10 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import libraries
 import pytest
 from programs import ACL_GUARD, execute, write
-
-from acl_guard.runtime import loader
 
 pytestmark = pytest.mark.any_runtime
 
@@ -21,8 +20,7 @@ INHERITED = ["env", "--ignore-signal=HUP,CHLD", "--block-signal=USR2"]
 def portrait(folder, launcher, settings):
     folder.mkdir()
     program = Path(__file__).with_name("self_portrait.py")
-    library = os.environ["ACL_GUARD_RUNTIME"]
-    library = loader.simulator_path() if library == "sim" else library
+    library = libraries.runtime()
     command = [sys.executable, program, library, write(folder, json.dumps(settings), "acl.json")]
     with subprocess.Popen(
         [*INHERITED, *launcher, *command],

@@ -12,9 +12,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from soak_jobs import GUARD, eventually, fetch, guard, holder, started
+from commands import live_pids, snapshot_of
+from soak_jobs import GUARD, fetch, guard, holder, started
+from waiting import wait_until
 
-from acl_guard.ledger import host, recording
+from acl_guard.ledger import recording
 
 SOAK = Path(__file__).parents[2] / "examples/soak.py"
 
@@ -44,8 +46,8 @@ def test_the_example_is_reported_while_it_runs_and_after_kill_9(tmp_path):
 
     options = ["--sim", "--record", folder, "--every", "0.05"]
     with started([*GUARD, "run", *options, "--", sys.executable, SOAK, "--seconds", "8"]):
-        first_seen = eventually(leak_so_far)
-        ranks = [snapshot.process.pid for snapshot in host.read_all() if len(snapshot)]
+        first_seen = wait_until(leak_so_far)
+        ranks = [pid for pid in live_pids() if len(snapshot_of(pid))]
         assert len(ranks) == 4
         check(first_seen)
         for pid in ranks:
@@ -74,7 +76,7 @@ def test_top_lists_live_and_dead_processes_under_physical_devices():
     with holder(ASCEND_RT_VISIBLE_DEVICES="1", RANK="5") as live:
         with holder(ASCEND_RT_VISIBLE_DEVICES="1") as dead:
             pass
-        eventually(lambda: host.read_pid(dead).process.state == "killed")
+        wait_until(lambda: snapshot_of(dead).process.state == "killed")
         text = guard("top").stdout
     assert re.search(r"Device 1 .*memory 3.0 MiB.*streams 2 of 1,984", text)
     assert re.search(rf"{live} +5 +live +3.0 MiB +2 +0", text)

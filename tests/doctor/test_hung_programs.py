@@ -6,12 +6,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
-
-from acl_guard.ledger import host
+from commands import live_pids, output_of, snapshot_of
+from programs import SUPPORT
+from recordings import wait_for_a_sample
+from waiting import wait_until
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "hangs"
 HANGS = {
@@ -32,7 +33,7 @@ HANGS = {
     ),
 }
 SET_UP = """
-import acl, ctypes, os, time
+import acl, ctypes, os, signal
 from acl_guard import sim
 acl.init()
 acl.rt.set_device(0)
@@ -72,27 +73,19 @@ def start(tmp_path, monkeypatch):
         process.wait()
 
 
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
-
-
 def pids_that_reached(function, count=1):
     """Wait until this many processes have made `function` their latest call, and stay there."""
 
     def reached():
         pids = [
             snapshot.process.pid
-            for snapshot in host.read_all()
+            for snapshot in map(snapshot_of, live_pids())
             for call in snapshot.calls
             if function in call.function and snapshot.time - call.started > 1
         ]
         return len(pids) >= count and pids
 
-    return until(reached)
+    return wait_until(reached)
 
 
 def quoted_source(report):
@@ -104,12 +97,13 @@ def test_a_hang_is_explained_from_its_pid_its_recording_and_by_run(
     start, doctor, tmp_path, example
 ):
     cause, lines = HANGS[example]
-    run = start(EXAMPLES / example, "--stall", 0.4, "--record", tmp_path / "record")
+    run = start(EXAMPLES / example, "--stall", 0.4, "--record", tmp_path / "record", "--every", 0.1)
     (pid,) = pids_that_reached("Synchronize")
     live = doctor(pid)
-    host.read_pid(pid).dump(tmp_path / "dump")
-    until(lambda: "Cause:" in (tmp_path / "stderr").read_text())
-    time.sleep(0.25)  # Long enough for `run` to look twice more.
+    output_of("dump", pid, "-o", tmp_path / "dump")
+    wait_until(lambda: "Cause:" in (tmp_path / "stderr").read_text())
+    for _ in range(3):  # `run` looks for stalls as often as it samples, and must not repeat itself.
+        wait_for_a_sample(tmp_path / "record")
     os.kill(pid, signal.SIGKILL)
     run.wait()
 
@@ -129,7 +123,7 @@ asyncio.run(acl_guard.Stream.from_handle(stream).done())
         "--stall",
         0.2,
     )
-    until(lambda: "Cause: event-wait-hang" in (tmp_path / "stderr").read_text())
+    wait_until(lambda: "Cause: event-wait-hang" in (tmp_path / "stderr").read_text())
 
 
 def test_a_hang_that_holds_the_gil_is_explained(start, doctor):
@@ -143,15 +137,15 @@ ctypes.PyDLL(sim.library_path()).aclrtSynchronizeStream(ctypes.c_void_p(stream))
 
 
 def test_a_script_that_sleeps_is_at_fault_itself(start, doctor):
-    start(f"{SET_UP}time.sleep(100)")
+    start(f"{SET_UP}signal.pause()")
     report = doctor(*pids_that_reached("CreateEvent"))
     assert "the script is at fault" in report["summary"]
     assert "create_event_with_flag" in quoted_source(report)[0]
 
 
 def test_a_busy_program_has_no_finding(start, doctor):
-    start(f"{SET_UP}while True:\n    acl.rt.synchronize_stream(stream)\n    time.sleep(0.01)")
-    report = doctor(until(host.read_all)[0].process.pid)
+    start(f"{SET_UP}while True:\n    acl.rt.synchronize_stream(stream)")
+    report = doctor(wait_until(live_pids)[0])
     assert (report["cause"], report["exit"]) == ("none", 0)
 
 
@@ -164,7 +158,7 @@ if "RANK" not in os.environ:
     sys.exit(max(rank.wait() for rank in ranks))
 {SET_UP}
 if os.environ["RANK"] == "1":
-    time.sleep(100)
+    signal.pause()
 with sim.paused(stream):  # Stands in for a collective that rank 1 never joins.
     acl.rt.record_event(event, stream)
     acl.rt.synchronize_stream(stream)
@@ -194,7 +188,7 @@ def test_a_start_that_fails_just_after_a_kill_is_a_restart_too_soon(start, docto
     }
     hoarder = f"{SET_UP}for _ in range(8):\n    acl.rt.create_stream()\nos.kill(os.getpid(), 9)"
     start(hoarder, "--record", job, **settings | {"ASCEND_PROCESS_LOG_PATH": str(tmp_path)}).wait()
-    successor = "import acl, time\nacl.rt.set_device(0)\ntime.sleep(0.1)\nacl.rt.create_stream()"
+    successor = "import acl\nacl.rt.set_device(0)\nacl.rt.create_stream()"
     start(successor, "--record", job, **settings).wait()
     report = doctor(job)
     assert (report["cause"], report["findings"]) == ("restart-too-soon", [])
@@ -225,8 +219,8 @@ def test_only_a_success_of_that_kind_on_that_device_is_a_recovery(
 
 RANDOM_ORDERINGS = """
 import acl, collections, dataclasses, json, os, random, sys
-from acl_guard.doctor.live import diagnose
-from acl_guard.ledger import host
+import acl_guard
+from internals import diagnose
 acl.init()
 acl.rt.set_device(0)
 chance, outcomes = random.Random(7), collections.Counter()
@@ -243,7 +237,7 @@ for _ in range(int(os.environ["ROUNDS"])):
         else:
             getattr(acl.rt, f"{step}_event")(event, stream)
     hung = acl.rt.synchronize_stream_with_timeout(streams[0], 1) != 0
-    seen = host.read_pid(os.getpid())
+    seen = acl_guard.snapshot()
     calls = tuple(dataclasses.replace(call, in_flight=True, started=0) for call in seen.calls)
     # What the ledger held during that last call, before it could learn how the call ended.
     ops = seen.stream_ops if hung else seen.stream_ops[:-1]
@@ -259,7 +253,7 @@ print(json.dumps(outcomes), file=sys.stderr)
 
 
 def test_verdicts_on_random_orderings_agree_with_what_the_simulator_does(start, tmp_path):
-    start(RANDOM_ORDERINGS, ROUNDS="300").wait()
+    start(RANDOM_ORDERINGS, ROUNDS="300", PYTHONPATH=str(SUPPORT)).wait()
     outcomes = json.loads((tmp_path / "stderr").read_text().splitlines()[0])
     assert outcomes.keys() >= {"hung, known", "passed, unexplained"}
     assert outcomes.keys().isdisjoint({"hung, unexplained", "passed, known"}), outcomes

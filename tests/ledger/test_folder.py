@@ -7,12 +7,11 @@ import time
 from dataclasses import replace
 
 import pytest
+from commands import ledger_count, output_of, refusal_of, snapshot_of
 from ledgers import BUSY, running, save
-from programs import python, tracked, write
-
-from acl_guard.errors import InputError
-from acl_guard.ledger import folder, host
-from acl_guard.ledger.job import Job
+from programs import ACL_GUARD, execute, python, tracked, write
+from soak_jobs import open_job
+from waiting import wait_until
 
 NOBODY, HOUR, MIB = 65534, 3600, 1 << 20
 SECRET = "hunter2-do-not-store"
@@ -26,18 +25,29 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "ledgers"
 
 
+def prune():
+    """Every `run` prunes as it starts."""
+    done = execute(*ACL_GUARD, "run", "--", "true")
+    assert "No ACL call was seen" in done.stderr
+
+
+def backdate(path, seconds):
+    then = time.time() - seconds
+    os.utime(path, (then, then))
+    os.utime(path, (then, then), follow_symlinks=False)
+
+
 @pytest.fixture
-def prune_after(monkeypatch):
-    """Prune now, and again as if so many seconds had passed."""
+def prune_after(home):
+    """Prune now, which dates the dead, and again with every file so many seconds old."""
 
-    def prune(seconds):
-        folder.prune()
-        later = time.time() + seconds
-        with monkeypatch.context() as patch:
-            patch.setattr(time, "time", lambda: later)
-            folder.prune()
+    def prune_after(seconds):
+        prune()
+        for path in home.iterdir():
+            backdate(path, seconds)
+        prune()
 
-    return prune
+    return prune_after
 
 
 def mode_of(path):
@@ -46,7 +56,7 @@ def mode_of(path):
 
 def test_the_default_folder_is_this_users_own(monkeypatch):
     monkeypatch.delenv("ACL_GUARD_DIR")
-    assert str(folder.location()) == f"/dev/shm/acl_guard-{os.geteuid()}"
+    assert f"ledgers      /dev/shm/acl_guard-{os.geteuid()}" in output_of("info").splitlines()
 
 
 def test_ledgers_and_dumps_are_private_under_any_umask(tmp_path, home):
@@ -93,9 +103,9 @@ def give_away(home, _target):
 def test_a_planted_folder_is_neither_written_nor_read(tmp_path, home, plant, ending, words):
     (tmp_path / "target").mkdir()
     place = plant(home, tmp_path / "target")
-    for use in (host.read_all, Job):
-        with pytest.raises(InputError, match=words):
-            use()
+    assert words in refusal_of("top", "--once")
+    run = execute(*ACL_GUARD, "run", "--", "true")
+    assert (run.returncode, words in run.stderr) == (2, True)
     source = "import acl_guard as ag\ndevice, leak = ag.Device(0), ag.DeviceBuffer(64)"
     done = python(tmp_path, source, ACL_GUARD_DIR=f"{home}{ending}")
     assert (done.returncode, list(place.iterdir())) == (0, [])
@@ -114,7 +124,7 @@ def test_a_planted_file_is_neither_read_nor_pruned(tmp_path, home, prune_after, 
     else:
         os.link(kept, process.ledger)
         os.chown(kept, NOBODY, NOBODY)
-    assert host.read_all() == []
+    assert ledger_count() == 0
     prune_after(48 * HOUR)
     assert (process.ledger.exists(), mode_of(kept)) == (True, 0o600)
 
@@ -134,39 +144,41 @@ def test_dead_ledgers_go_after_a_day_and_live_ones_never(tmp_path, home, prune_a
         pass
     with running(tmp_path, home) as live:
         prune_after(23 * HOUR)
-        assert len(host.read_pid(dead.pid)) == 4
+        assert len(snapshot_of(dead.pid)) == 4
         prune_after(25 * HOUR)
         assert {path.stem for path in home.iterdir()} == {live.ledger.stem}
 
 
 def test_past_the_size_limit_the_oldest_go(home):
     home.mkdir()
-    paths = []
-    for hours in (4, 3, 2, 1):
-        paths.append(save(home, b"x", os.urandom(5 * MIB // 4)))
-        folder.seconds_dead(paths[-1])
-        os.utime(paths[-1], (0, time.time() - hours * HOUR))
-    folder.prune()
+    paths = [save(home, b"x", b"") for _ in range(4)]
+    prune()  # It dates them, while they are small.
+    for path, hours in zip(paths, (4, 3, 2, 1), strict=True):
+        path.with_suffix(".names").write_bytes(os.urandom(5 * MIB // 4))
+        backdate(path, hours * HOUR)
+    died = paths[2].stat().st_mtime
+    prune()
     assert {path.stem for path in home.iterdir()} == {path.stem for path in paths[2:]}
-    assert folder.seconds_dead(paths[2]) >= 2 * HOUR
+    prune()  # Packing has not made it look new.
+    assert paths[2].stat().st_mtime < died + HOUR / 60
 
 
 def test_a_large_dead_ledger_is_packed_and_tells_the_same(tmp_path, home):
     with running(tmp_path, home) as process:
         process.run("for _ in range(60_000): acl.rt.malloc(64, 0)")
-    before = host.read_pid(process.pid)
-    folder.prune()
+    before = snapshot_of(process.pid)
+    prune()
     assert sum(path.stat().st_size for path in home.iterdir()) < 2 * MIB
-    assert replace(host.read_pid(process.pid), time=before.time) == before
+    assert replace(snapshot_of(process.pid), time=before.time) == before
 
 
 def test_a_running_job_keeps_its_dead_ledgers(tmp_path, home, prune_after):
-    job = Job()
-    with running(tmp_path, home, **job.environment) as process:
-        pass
-    prune_after(48 * HOUR)
-    assert process.ledger.exists()
-    job.close()
+    with open_job() as job:
+        with running(tmp_path, home, **job) as process:
+            pass
+        wait_until(lambda: not process.ledger.with_suffix(".names").exists())  # `run` packs it.
+        prune_after(48 * HOUR)
+        assert process.ledger.exists()
     prune_after(48 * HOUR)
     assert list(home.iterdir()) == []
 
@@ -174,7 +186,7 @@ def test_a_running_job_keeps_its_dead_ledgers(tmp_path, home, prune_after):
 def test_a_file_that_is_about_to_be_locked_stays_writable(home):
     home.mkdir()
     path = save(home, b"", b"")
-    folder.prune()
+    prune()
     assert mode_of(path) & stat.S_IWUSR
 
 
@@ -183,4 +195,4 @@ def test_the_users_own_files_are_never_pruned(home, prune_after):
     own = [write(home, "mine", name) for name in ("train.job", "2026.ledger", "2026.names")]
     prune_after(48 * HOUR)
     assert all(path.read_text() == "mine" and mode_of(path) & stat.S_IWUSR for path in own)
-    assert host.read_all() == []
+    assert ledger_count() == 0

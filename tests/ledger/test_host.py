@@ -5,11 +5,9 @@ import signal
 import sys
 
 import pytest
+from commands import ledger_count, live_pids, refusal_of, snapshot_of
 from ledgers import running, save
 from programs import python
-
-from acl_guard.errors import InputError
-from acl_guard.ledger import host
 
 
 @pytest.fixture
@@ -25,11 +23,11 @@ def process(tmp_path, folder):
 
 
 def state_of(process):
-    return host.read_pid(process.pid).process.state
+    return snapshot_of(process.pid).process.state
 
 
 def test_a_running_process_is_read_as_it_changes(process):
-    before = host.read_pid(process.pid)
+    before = snapshot_of(process.pid)
     assert (before.process.state, before.process.rank, len(before)) == ("live", 3, 4)
     weights = before.by_site()[0]
     assert (weights.site.label, weights.count, weights.bytes) == ("weights", 2, 8192)
@@ -38,9 +36,9 @@ def test_a_running_process_is_read_as_it_changes(process):
     assert [step.op for step in before.stream_ops][-2:] == ["record", "wait"]
 
     process.run("for _ in range(5000): acl.rt.malloc(64, 0)")  # Both files have to grow.
-    (grown,) = host.read_pid(process.pid).diff(before)
+    (grown,) = snapshot_of(process.pid).diff(before)
     assert (grown.count, grown.site.stack[0].file) == (5000, "<string>")
-    assert [snapshot.process.pid for snapshot in host.read_all()] == [process.pid]
+    assert (live_pids(), ledger_count()) == ([process.pid], 1)
 
 
 def test_a_process_is_live_until_it_dies_whatever_it_does(process):
@@ -50,7 +48,7 @@ def test_a_process_is_live_until_it_dies_whatever_it_does(process):
     process.kill()
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # A zombie still has its pid.
     assert state_of(process) == "killed"
-    assert len(host.read_pid(process.pid)) == 4
+    assert len(snapshot_of(process.pid)) == 4
 
 
 def test_a_forked_child_does_not_keep_its_parent_live(process):
@@ -79,33 +77,31 @@ def test_a_process_with_nothing_to_tell_leaves_no_file(tmp_path, folder):
 def test_of_two_ledgers_with_one_pid_the_live_one_is_read(process, folder):
     files = process.ledger, process.ledger.with_suffix(".names")
     save(folder, *(file.read_bytes() for file in files), pid=process.pid)
-    assert host.read_pid(process.pid).process.id == process.ledger.stem
+    assert snapshot_of(process.pid).process.id == process.ledger.stem
 
 
 def test_a_pid_without_a_ledger_is_explained(folder):
-    with pytest.raises(InputError, match=f"Process 1 has no ledger in {folder}"):
-        host.read_pid(1)
-    assert host.read_all() == []
+    assert f"Process 1 has no ledger in {folder}" in refusal_of("report", 1)
+    assert ledger_count() == 0
 
 
 def test_another_layout_is_refused_and_hides_no_other_ledger(process, folder):
     content = bytearray(process.ledger.read_bytes())
     content[4] += 1
     save(folder, content, b"", pid=1)
-    with pytest.raises(InputError, match="not a ledger that this version"):
-        host.read_pid(1)
-    assert len(host.read_all()) == 1
+    assert "not a ledger that this version" in refusal_of("report", 1)
+    assert ledger_count() == 1
 
 
 def test_deleted_names_are_a_gap(process):
     process.ledger.with_suffix(".names").unlink()
-    snapshot = host.read_pid(process.pid)
+    snapshot = snapshot_of(process.pid)
     assert (len(snapshot), list(snapshot.coverage.gaps)) == (4, ["damaged"])
 
 
 def test_only_the_latest_stream_ops_are_kept(process):
-    assert host.read_pid(process.pid).stream_ops_complete
+    assert snapshot_of(process.pid).stream_ops_complete
     process.run("for _ in range(3000): acl.rt.record_event(event, stream)")
-    snapshot = host.read_pid(process.pid)
+    snapshot = snapshot_of(process.pid)
     assert not snapshot.stream_ops_complete
     assert 2000 < len(snapshot.stream_ops) <= 2048

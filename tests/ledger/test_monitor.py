@@ -1,15 +1,16 @@
 import json
 import os
 import sys
-from dataclasses import replace
 
 import pytest
-from soak_data import full_snapshot, process
-from soak_jobs import GUARD, eventually, guard, started
+from programs import SUPPORT
+from recordings import as_record, dump
+from soak_data import full_state, process
+from soak_jobs import GUARD, guard, started
+from waiting import wait_until
 
-from acl_guard.errors import InputError
+from acl_guard import InputError, Monitor
 from acl_guard.ledger import recording
-from acl_guard.ledger.monitor import Monitor
 
 pytestmark = pytest.mark.usefixtures("simulator")
 
@@ -26,7 +27,7 @@ def test_it_samples_at_once_then_in_the_background_then_on_closing(tmp_path):
     history = recording.history(tmp_path / "r")
     assert (monitor.closed, len(history), history.finished) == (True, 2, True)
     with Monitor(tmp_path / "r", every=0.01):
-        eventually(lambda: len(recording.history(tmp_path / "r")) > 5)
+        wait_until(lambda: len(recording.history(tmp_path / "r")) > 5)
     assert recording.find(tmp_path) == [tmp_path / "r"]
 
 
@@ -38,12 +39,12 @@ def test_a_folder_gets_a_file_named_after_the_process(tmp_path):
 
 @pytest.mark.parametrize("state", ["killed", "live"])
 def test_another_process_keeps_its_recording(tmp_path, state):
-    other = replace(full_snapshot(), process=process(state=state, pid=2**22 + 1))
-    other.dump(tmp_path / "r")
+    other = full_state()._replace(process=process(state=state, pid=2**22 + 1))
+    dump(other, tmp_path / "r")
     with Monitor(tmp_path / "r") as monitor:
         assert (monitor.path.name == "r") == (state == "killed")
     (kept,) = set(recording.find(tmp_path)) - {monitor.path}
-    assert recording.load(kept) == other
+    assert as_record(recording.load(kept)) == other
 
 
 def test_bad_arguments_raise_at_once_and_harm_nothing(tmp_path):
@@ -57,16 +58,17 @@ def test_bad_arguments_raise_at_once_and_harm_nothing(tmp_path):
 def test_it_outlasts_a_disk_that_goes_away(tmp_path, caplog):
     with Monitor(tmp_path / "disk/r", every=0.01) as monitor:
         (tmp_path / "disk").rename(tmp_path / "away")
-        eventually(lambda: monitor.lost > 2)
+        wait_until(lambda: monitor.lost > 2)
         (tmp_path / "disk").mkdir()
     assert len(caplog.records) == 1
     assert recording.history(monitor.path).finished
 
 
 LEAKY = """
-import os, sys, time
+import os, sys
 import acl
 import acl_guard as ag
+from recordings import wait_for_a_sample
 ag.Monitor(sys.argv[1], every=0.02)
 if not os.fork():
     sys.exit()
@@ -76,16 +78,16 @@ acl.rt.set_device(0)
 while True:
     acl.rt.malloc(4096, 0)
     ag.step()
-    time.sleep(0.002)
+    wait_for_a_sample(sys.argv[1])
 """
 
 
 def test_a_monitored_program_is_reported_after_kill_9(tmp_path):
     path = tmp_path / "r"
     command = [*GUARD, "run", "--sim", "--", sys.executable, "-c", LEAKY, path]
-    with started(command, ACL_GUARD_DIR=str(tmp_path / "ledgers")):
-        eventually(lambda: path.exists() and len(set(recording.history(path).step)) > 40)
+    with started(command, ACL_GUARD_DIR=str(tmp_path / "ledgers"), PYTHONPATH=str(SUPPORT)):
+        wait_until(lambda: path.exists() and len(set(recording.history(path).step)) > 40)
     assert recording.find(tmp_path) == [path]
     (found,) = json.loads(guard("report", path, "--json").stdout)["growth"]
-    assert found["stack"][0]["line"] == 12
+    assert found["stack"][0]["line"] == 13
     assert found["rate_per_step"] == pytest.approx(4096, rel=0.3)

@@ -1,17 +1,18 @@
 """The reader agrees with a model of any history, and no damaged file makes it crash."""
 
 import contextlib
+import os
 from collections import Counter
 
 import pytest
+from commands import snapshot_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ledgers import files_of_a_busy_process, places_in_use, report_on, save
+from internals import ffi, read_ledger
+from ledgers import files_of_a_busy_process, places_in_use, remove, report_on, save
 
 import acl_guard as ag
-from acl_guard.errors import InputError
-from acl_guard.ledger import folder, host
-from acl_guard.runtime.core import ffi, lib, text
+from acl_guard import InputError
 
 HEADER, SLOT = ffi.sizeof("ag_header"), ffi.sizeof("ag_slot")
 GUARDS = {"device_memory": ag.DeviceBuffer, "host_memory": ag.HostBuffer}
@@ -30,15 +31,14 @@ def files(tmp_path_factory):
 def read(scratch, ledger, names):
     path = save(scratch, ledger, names)
     try:
-        return host.read(path, resolve_native=False)
+        return read_ledger(path, resolve_native=False)
     finally:
-        folder.remove(path)
+        remove(path)
 
 
 @settings(max_examples=30)
 @given(st.lists(acquisitions | st.integers(0, 99), max_size=60))
 def test_the_file_and_the_process_both_agree_with_a_model(history):
-    (path,) = folder.ledgers(text(lib.ag_own_id()))
     held = []
     with ag.Device(0):
         for step in history:
@@ -48,7 +48,7 @@ def test_the_file_and_the_process_both_agree_with_a_model(history):
                     held.append((GUARDS[kind](size), (kind, f"model {label!r}")))
             elif held:
                 held.pop(step % len(held))[0].close()
-        snapshots = ag.snapshot(), host.read(path)
+        snapshots = ag.snapshot(), snapshot_of(os.getpid())
         for guard, _ in held:
             guard.close()
 

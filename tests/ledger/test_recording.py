@@ -5,19 +5,28 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
-from soak_data import MIB, START, full_snapshot, process, record, site, snapshot
+from programs import SUPPORT
+from recordings import Sample, Site, append, as_record, as_snapshot
+from soak_data import MIB, START, full_state, process, record, site, state
+from waiting import wait_until
 
-from acl_guard.errors import InputError
-from acl_guard.ledger import recording, writer
-from acl_guard.ledger.snapshot import Snapshot
+from acl_guard import InputError, Snapshot
+from acl_guard.ledger import recording
 
-TESTS = Path(__file__).parents[1]
+MOST_SAMPLES, MOST_BYTES = 4096, 40_000_000  # As docs/recording-format.md gives them.
+
+
+def snapshot(*arguments):
+    return as_snapshot(state(*arguments))
+
+
+def sites_of(history):
+    return as_record(history.sites, Site)
 
 
 def edit(path, script):
@@ -27,29 +36,31 @@ def edit(path, script):
 
 def python(code, *args):
     command = [sys.executable, "-c", code, *map(str, args)]
-    env = os.environ | {"PYTHONPATH": str(TESTS / "support")}
-    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+    env = os.environ | {"PYTHONPATH": str(SUPPORT)}
+    return subprocess.Popen(
+        command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
 
 
 @pytest.fixture
 def saved(tmp_path):
     path = tmp_path / "a b?#%.aclrec"
-    full_snapshot().dump(path)
+    as_snapshot(full_state()).dump(path)
     return path
 
 
 def test_a_dump_comes_back_whole(saved):
-    assert Snapshot.load(saved) == full_snapshot()
+    assert as_record(Snapshot.load(saved)) == full_state()
     assert recording.is_recording(saved)
     assert list(saved.parent.iterdir()) == [saved]
 
 
 def test_a_file_of_version_1_opens():
-    path = TESTS / "ledger/recordings/v1.aclrec"
-    assert Snapshot.load(path) == full_snapshot()
+    path = Path(__file__).with_name("recordings") / "v1.aclrec"
+    assert as_record(Snapshot.load(path)) == full_state()
     history = recording.history(path)
     assert history.time.tolist() == [START - 60, START + 0.25]
-    assert history.bytes[history.sites.index(site(10))].tolist() == [MIB, 2**40]
+    assert history.bytes[sites_of(history).index(site(10))].tolist() == [MIB, 2**40]
     assert history.rss.tolist() == [1000, 2000]
     assert history.io_pressure.tolist() == [0.5, 1.5]
     assert history.calls_in_flight.tolist() == [0, 1]
@@ -64,7 +75,7 @@ def test_unknown_fields_are_skipped_and_missing_ones_get_defaults(saved):
         ALTER TABLE samples ADD COLUMN novelty;
         DELETE FROM latest WHERE field = 'shortages';""",
     )
-    assert Snapshot.load(saved).groups == full_snapshot().groups
+    assert as_record(Snapshot.load(saved)).groups == full_state().groups
     assert recording.history(saved).latest.shortages == ()
 
 
@@ -115,7 +126,7 @@ def test_a_dump_replaces_a_file_but_not_a_folder(saved):
     snapshot({site(1): MIB}).dump(saved)
     assert len(Snapshot.load(saved)) == 1
     with pytest.raises(InputError, match="not a regular file"):
-        full_snapshot().dump(saved.parent)
+        as_snapshot(full_state()).dump(saved.parent)
 
 
 def test_a_recorder_keeps_a_file_for_each_process_until_it_ends(tmp_path):
@@ -129,7 +140,7 @@ def test_a_recorder_keeps_a_file_for_each_process_until_it_ends(tmp_path):
     assert sorted(recorder.paths) == recording.find(tmp_path)
     mine, others = map(recording.history, recorder.paths)
     assert (len(mine), mine.finished, len(others), others.finished) == (4, False, 2, True)
-    assert mine.counts[mine.sites.index(site(2))].tolist() == [0, 1, 2, 3]
+    assert mine.counts[sites_of(mine).index(site(2))].tolist() == [0, 1, 2, 3]
     assert (mine.rss > MIB).all()
     assert np.isnan(others.rss).all()
 
@@ -142,45 +153,59 @@ def test_a_recorder_goes_on_after_its_folder_was_away(tmp_path):
     recorder.folder.mkdir()
     recorder.sample([snapshot({site(2): MIB})])
     assert recorder.lost == 1
-    assert recording.history(recorder.paths[0]).sites == (site(2),)
+    assert sites_of(recording.history(recorder.paths[0])) == (site(2),)
 
 
 def test_a_full_disk_costs_only_the_samples_that_do_not_fit(tmp_path):
     code = """
 import resource, sys
-from soak_data import *
+from recordings import as_snapshot
+from soak_data import MIB, START, site, state
 from acl_guard.ledger.recording import Recorder
 recorder = Recorder(sys.argv[1])
-for n, limit in enumerate([-1, 30_000, 30_000, -1]):
+states = [state({site(k): MIB for k in range(1 + 500 * n)}, START + n) for n in range(4)]
+for snapshot, limit in zip(list(map(as_snapshot, states)), [-1, 30_000, 30_000, -1]):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
-    recorder.sample([snapshot({site(k): MIB for k in range(1 + 500 * n)}, START + n)])
+    recorder.sample([snapshot])
 print(recorder.lost)
 """
     assert python(code, tmp_path).communicate()[0] == "2\n"
     history = recording.history(*recording.find(tmp_path))
     assert history.counts.sum(axis=0).tolist() == [1, 1501]
-    assert set(history.sites) == {site(k) for k in range(1501)}
+    assert set(sites_of(history)) == {site(k) for k in range(1501)}
 
 
 def test_it_reads_whole_while_written_and_after_kill_9(tmp_path):
     code = """
-import itertools, sys, time
-from soak_data import *
+import sys
+from recordings import as_snapshot
+from soak_data import MIB, START, site, state
 from acl_guard.ledger.recording import Recorder
 recorder = Recorder(sys.argv[1])
-for n in itertools.count(1):
-    recorder.sample([snapshot({site(k): n * MIB for k in range(n, n + 50)}, START + n)])
+for n, _ in enumerate(sys.stdin, 1):
+    taken = state({site(k): n * MIB for k in range(n, n + 50)}, START + n)
+    recorder.sample([as_snapshot(taken)])
     print(n, flush=True)
-    time.sleep(0.002)
 """
+
+    def ask_for(samples):
+        print("\n" * samples, end="", file=child.stdin, flush=True)
+
+    def read_whole():
+        history = recording.history(path)
+        assert history.counts[:, -1].sum() == len(history.latest) == 50 * len(history)
+        return len(history)
+
     with python(code, tmp_path) as child:
         try:
+            ask_for(1)
             child.stdout.readline()
             (path,) = recording.find(tmp_path)
-            for _ in range(20):
-                history = recording.history(path)
-                assert history.counts[:, -1].sum() == len(history.latest) == 50 * len(history)
-                time.sleep(0.005)
+            for total in range(3, 43, 2):  # A few at a time, or the writer would starve the reader.
+                ask_for(2)
+                wait_until(lambda total=total: read_whole() == total)
+            ask_for(1000)
+            wait_until(lambda: read_whole() > total)
         finally:
             child.kill()
         written = 1 + len(child.stdout.readlines())
@@ -199,29 +224,43 @@ os.kill(os.getpid(), 9)
     python(code, saved).communicate()
     assert Path(f"{saved}-journal").exists()
     saved.chmod(0o644 if writable else 0o444)
-    assert Snapshot.load(saved) == full_snapshot()
+    assert as_record(Snapshot.load(saved)) == full_state()
+
+
+def thinned(folder, batches):
+    """A recording of these batches of states. A Recorder adds the last of each, and so thins."""
+    recorder = recording.Recorder(folder)
+    for *earlier, last in batches:
+        if not recorder.paths:
+            recorder.sample([as_snapshot(earlier.pop(0))])
+        append(*recorder.paths, map(Sample, earlier), finished=False)
+        recorder.sample([as_snapshot(last)])
+    assert recorder.lost == 0, recorder.error
+    return recorder.paths[0]
 
 
 def test_a_month_is_thinned_evenly_and_keeps_its_newest_samples(tmp_path):
-    path, minutes = tmp_path / "month.aclrec", 30 * 24 * 60
-    for day in np.arange(minutes).reshape(30, -1):
-        record(path, {site(1): day + 1}, start=START + 60 * day[0])
-    history = recording.history(path)
+    minutes = 30 * 24 * 60
+    days = np.arange(minutes).reshape(30, -1).tolist()
+    batches = ([state({site(1): n + 1}, START + 60 * n) for n in day] for day in days)
+    history = recording.history(thinned(tmp_path, batches))
     kept = (history.time - START) / 60
-    assert writer.MAX_SAMPLES / 2 < len(history) <= writer.MAX_SAMPLES
+    assert MOST_SAMPLES / 2 < len(history) <= MOST_SAMPLES
     assert history.bytes[0].tolist() == (kept + 1).tolist()
     assert kept[0] == 0
     assert kept[-1000:].tolist() == list(range(minutes - 1000, minutes))
     assert np.diff(kept).max() < 64
 
 
-def test_large_samples_are_thinned_by_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "MAX_BYTES", 400_000)
-    path, rng = tmp_path / "wide.aclrec", np.random.default_rng(0)
-    for n in range(60):
-        series = {site(k): rng.integers(1, 2**36, 10) for k in range(100)}
-        record(path, series, start=START + 600 * n)
-    assert path.stat().st_size < 500_000
+def test_large_samples_are_thinned_by_size(tmp_path):
+    # A field that readers skip makes large samples cheaply. Together they take twice the limit.
+    device = {"index": 0, "physical": 0, "novelty": "x" * (MOST_BYTES // 270)}
+    rounds = np.arange(600).reshape(60, -1).tolist()
+    path = thinned(
+        tmp_path,
+        ([state({site(1): MIB}, START + 60 * n, devices=(device,)) for n in one] for one in rounds),
+    )
+    assert path.stat().st_size < 1.25 * MOST_BYTES
     times = recording.history(path).time - START
     assert (times[0], times[-1]) == (0, 599 * 60)
     assert np.diff(times).max() < times[-1] / 10

@@ -7,9 +7,9 @@ import sys
 import programs
 import pytest
 from cluster_dumps import FORMS, device_info, pod
+from commands import ledger_count
 
 from acl_guard import preflight
-from acl_guard.ledger import host
 
 PREFLIGHT = [*programs.ACL_GUARD, "preflight"]
 HOLDER = """
@@ -137,7 +137,7 @@ def test_everything_is_given_back_and_no_ledger_is_left():
     for _ in range(2):
         report = preflight.check(device=[0, 1], streams=6, events=16, memory="60MiB")
         assert [check.verdict for check in report.checks] == ["ready", "ready"]
-    assert host.read_all() == []
+    assert ledger_count() == 0
 
 
 @pytest.mark.parametrize("needs", [{"streams": 7}, {"events": 17}, {"memory": "1GiB"}])

@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from acl_guard import preflight
-from acl_guard.errors import InputError
+from acl_guard import InputError, preflight
 
 
 def test_good_storage_is_ready_and_left_as_it_was(tmp_path):

@@ -1,16 +1,17 @@
-from dataclasses import replace
-
+from internals import LedgerCollector
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
-from soak_data import GIB, HOSTILE, MIB, full_snapshot, process, site, snapshot
+from recordings import DeviceState, as_snapshot
+from soak_data import GIB, HOSTILE, MIB, full_state, process, site, state
 
-from acl_guard.ledger.model import DeviceState
-from acl_guard.report import metrics
+# As docs/long-runs.md gives them.
+MOST_PROCESSES, MOST_SITES, LONGEST_LABEL = 128, 10, 160
 
 
-def scrape(snapshots):
+def scrape(states):
+    snapshots = list(map(as_snapshot, states))
     registry = CollectorRegistry()
-    registry.register(metrics.LedgerCollector(lambda: snapshots))
+    registry.register(LedgerCollector(lambda: snapshots))
     families = text_string_to_metric_families(generate_latest(registry).decode())
     return {family.name.removeprefix("acl_guard_"): family.samples for family in families}
 
@@ -19,7 +20,7 @@ def test_a_device_sums_its_live_processes_by_physical_number():
     devices = (DeviceState(0, 6, total_bytes=64 * GIB),)
     held = {site(1): GIB, site(2, "stream"): 3}
     states = ["live", "live", "killed", "exited"]
-    found = scrape([snapshot(held, owner=process(*p), devices=devices) for p in enumerate(states)])
+    found = scrape([state(held, owner=process(*p), devices=devices) for p in enumerate(states)])
     assert [(s.labels, s.value) for s in found["device_tracked_bytes"]] == [
         ({"device": "6"}, 2 * GIB)
     ]
@@ -32,7 +33,7 @@ def test_a_device_sums_its_live_processes_by_physical_number():
 
 
 def test_findings_gaps_and_hung_calls_show():
-    found = scrape([replace(full_snapshot(), process=process())])
+    found = scrape([full_state()._replace(process=process())])
     assert [(s.labels["code"], s.value) for s in found["process_findings"]] == [("double_free", 2)]
     assert found["process_gaps"][0].value == 1
     assert found["process_longest_call_seconds"][0].value == 0.25
@@ -40,16 +41,16 @@ def test_findings_gaps_and_hung_calls_show():
 
 def test_series_are_bounded_and_still_add_up():
     held = {site(line): line * MIB for line in range(1, 31)}
-    found = scrape([snapshot(held, owner=process(rank)) for rank in range(140)])
-    assert len(found["site_bytes"]) == metrics.MOST_PROCESSES * (metrics.MOST_SITES + 1)
-    assert found["processes_omitted"][0].value == 140 - metrics.MOST_PROCESSES
+    found = scrape([state(held, owner=process(rank)) for rank in range(140)])
+    assert len(found["site_bytes"]) == MOST_PROCESSES * (MOST_SITES + 1)
+    assert found["processes_omitted"][0].value == 140 - MOST_PROCESSES
     assert sum(s.value for s in found["site_bytes"] if s.labels["rank"] == "0") == 465 * MIB
     assert found["device_tracked_bytes"][0].value == 140 * 465 * MIB
 
 
 def test_the_programs_text_stays_one_short_label():
     owner = process(program="x" * 1000 + HOSTILE)
-    (info,) = scrape([snapshot({site(1, file=HOSTILE): MIB}, owner=owner)])["process_info"]
-    assert len(info.labels["program"]) == metrics.LONGEST_LABEL
+    (info,) = scrape([state({site(1, file=HOSTILE): MIB}, owner=owner)])["process_info"]
+    assert len(info.labels["program"]) == LONGEST_LABEL
     assert HOSTILE[:50] in info.labels["program"]
     assert info.labels["program"].isprintable()

@@ -13,12 +13,17 @@ from acl_guard import sim
 pytestmark = pytest.mark.skipif(Path("/usr/local/Ascend").exists(), reason="CANN would be found")
 
 LOAD = """
+    import contextlib, io, re
     import acl_guard as ag
-    from acl_guard.runtime import loader
+    from acl_guard.cli import main
     try:
-        print(*loader.load())
+        ag.Device(0).close()
     except ag.RuntimeNotFoundError as error:
         print("refused:", error)
+    else:
+        with contextlib.redirect_stdout(io.StringIO()) as info:
+            main(["info"])
+        print(re.search("^runtime +(.*)", info.getvalue(), re.MULTILINE)[1])
 """
 UNSET = dict.fromkeys(
     ["ACL_GUARD_RUNTIME", "ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME", "LD_LIBRARY_PATH"]
@@ -48,7 +53,7 @@ def load(tmp_path):
 )
 def test_old_and_new_names_and_roots(tmp_path, load, path, variable, value):
     library = fake_runtime(tmp_path / path)
-    assert load(**{variable: tmp_path / value}) == f"{library} False"
+    assert load(**{variable: tmp_path / value}) == str(library)
 
 
 def test_the_newer_name_comes_first_and_both_may_export(tmp_path, load):
@@ -62,7 +67,7 @@ def test_the_newer_name_comes_first_and_both_may_export(tmp_path, load):
     print(len(ag.snapshot()), ag.snapshot().coverage.complete)
     """
     )
-    assert load(source, LD_LIBRARY_PATH=newer.parent) == f"{newer} False\n1 True"
+    assert load(source, LD_LIBRARY_PATH=newer.parent) == f"{newer}\n1 True"
 
 
 def test_without_cann_the_error_offers_the_simulator(load):
@@ -82,7 +87,7 @@ def test_a_link_time_stub_is_refused_and_passed_over(tmp_path, load, folder, fla
     real = fake_runtime(tmp_path / "root/lib64/libascendcl.so")
     source = LOAD + "    print(ag.snapshot().coverage.complete)"
     found = load(source, LD_LIBRARY_PATH=stub.parent, ASCEND_HOME_PATH=tmp_path / "root")
-    assert found == f"{real} False\nTrue"
+    assert found == f"{real}\nTrue"
 
 
 def test_a_missing_driver_is_named(tmp_path, load):
@@ -109,7 +114,7 @@ def test_a_choice_that_is_no_runtime_never_falls_back(tmp_path, load, chosen, wh
 def test_the_runtime_that_other_code_loaded_is_used_and_no_second_one(tmp_path, load):
     theirs = fake_runtime(tmp_path / "anywhere/libascendcl.so")
     source = f"\n    import ctypes; ctypes.CDLL('{theirs}'){LOAD}"
-    assert load(source) == f"{theirs} False"
+    assert load(source) == str(theirs)
     assert "has already loaded another runtime" in load(source, ACL_GUARD_RUNTIME="sim")
 
 

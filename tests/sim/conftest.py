@@ -6,12 +6,11 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from libraries import SIMULATOR_FOLDER
 
 from acl_guard import sim
-from acl_guard.runtime import loader
 
 NOT_SUPPORTED = 207000
 
@@ -117,7 +116,7 @@ def rt(idle):
 
 @pytest.fixture
 def folder():
-    return Path(loader.simulator_path()).parent
+    return SIMULATOR_FOLDER
 
 
 @pytest.fixture

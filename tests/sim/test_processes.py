@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from acl_guard import sim
-from acl_guard.errors import InputError
+from acl_guard import InputError, sim
 
 HOLD = """
     rt.set_device(0), rt.malloc_align32(1000 << 10, 0), rt.create_event_with_flag(1)

@@ -4,11 +4,9 @@ import re
 import time
 
 import pytest
+from internals import limits_of, parse_size
 
-from acl_guard import sim
-from acl_guard.errors import InputError
-from acl_guard.runtime.chips import limits_of
-from acl_guard.units import parse_size
+from acl_guard import InputError, sim
 
 
 @pytest.mark.parametrize("chip", ["310", "310p", "310B", "910", "910B", "A3", "950", "Ascend910B"])
@@ -92,7 +90,7 @@ def test_a_bad_variable_fails_the_first_calls_with_text(run, text):
 
 def test_a_bad_variable_is_an_error_in_python(start):
     process = start("from acl_guard import sim; sim.usage()", "", ACL_GUARD_SIM="events=many")
-    assert re.search("acl_guard.errors.*ACL_GUARD_SIM.*events=many", process.communicate()[1])
+    assert re.search("acl_guard.*InputError.*ACL_GUARD_SIM.*events=many", process.communicate()[1])
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@ import threading
 
 import pytest
 
-from acl_guard import sim
-from acl_guard.errors import InputError
+from acl_guard import InputError, sim
 
 pytestmark = pytest.mark.acl_allow_leaks(reason="misuses the runtime, and tidies up by a reset")
 

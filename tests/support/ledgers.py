@@ -8,11 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import internals
 from programs import write
-
-from acl_guard.analysis.leaks import judge
-from acl_guard.report import text
-from acl_guard.report.json import to_json
 
 # Something in every table: sites, a tag, a tally, a finding, a shortage and stream ops.
 BUSY = """
@@ -86,9 +83,14 @@ def save(folder, ledger, names, pid=1):
     return path
 
 
+def remove(path):
+    path.unlink()
+    path.with_suffix(".names").unlink(missing_ok=True)
+
+
 def report_on(snapshot):
     """The verdict, after checking that it can be shown on a terminal and as JSON."""
-    verdict = judge([snapshot])
-    assert all(line.isprintable() for line in text.render(verdict).split("\n"))
-    assert json.loads(json.dumps(to_json(verdict)))["verdict"] == verdict.verdict
+    verdict = internals.judge([snapshot])
+    assert all(line.isprintable() for line in internals.verdict_as_text(verdict).split("\n"))
+    assert json.loads(json.dumps(internals.verdict_as_json(verdict)))["verdict"] == verdict.verdict
     return verdict

@@ -1,5 +1,6 @@
 """Running small programs, by themselves or under `acl-guard run`."""
 
+import functools
 import json
 import os
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 from acl_guard import sim
 
 ACL_GUARD = [sys.executable, "-m", "acl_guard"]
+SUPPORT = Path(__file__).parent
+"""For the PYTHONPATH of a program that imports these helpers."""
 
 
 def write(folder, source, name="program.py"):
@@ -29,9 +32,7 @@ def execute(*command, cwd=None, **variables):
     """Run a command to its end. A variable that is None is unset."""
     environment = {k: str(v) for k, v in (os.environ | variables).items() if v is not None}
     words = list(map(str, command))
-    return subprocess.run(
-        words, env=environment, cwd=cwd, capture_output=True, text=True, timeout=90
-    )
+    return subprocess.run(words, env=environment, cwd=cwd, capture_output=True, text=True)
 
 
 def python(folder, source, **variables):
@@ -46,6 +47,13 @@ def tracked(folder, *command, options=("--sim",), **variables):
     )
     done.report = json.loads(path.read_text() or "null") if path.exists() else None
     return done
+
+
+@functools.cache
+def core_library():
+    """The library that `acl-guard run` preloads."""
+    done = execute(*ACL_GUARD, "run", "--", "printenv", "LD_PRELOAD", LD_PRELOAD=None)
+    return Path(done.stdout.strip())
 
 
 def compile_c(source, *flags, link=True):

@@ -2,12 +2,12 @@
 
 import ctypes
 
-from acl_guard.runtime import loader
+import libraries
 
 
 def call(name, *values):
     words = (ctypes.c_uint64(value) if isinstance(value, int) else value for value in values)
-    return getattr(ctypes.CDLL(loader.load().path), name)(*words)
+    return getattr(ctypes.CDLL(libraries.runtime()), name)(*words)
 
 
 def ok(name, *values):

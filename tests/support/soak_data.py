@@ -1,8 +1,7 @@
-"""Snapshots and recordings made up for the tests of long runs."""
+"""States of processes, and recordings, made up for the tests of long runs."""
 
 import numpy as np
-
-from acl_guard.ledger.model import (
+from recordings import (
     Call,
     Coverage,
     DeviceState,
@@ -10,12 +9,13 @@ from acl_guard.ledger.model import (
     Frame,
     Group,
     Process,
+    Sample,
     Shortage,
     Site,
+    State,
     StreamOp,
+    append,
 )
-from acl_guard.ledger.snapshot import Snapshot, largest_first
-from acl_guard.ledger.writer import Sample, Writer
 
 START = 1_750_000_000.0
 MIB = 2**20
@@ -31,7 +31,7 @@ def process(rank=0, state="live", **fields):
     return Process(**defaults | fields, started=START, state=state, rank=rank, chip="Ascend910B3")
 
 
-def snapshot(amounts, time=START, owner=None, **fields):
+def state(amounts, time=START, owner=None, **fields):
     """`amounts` gives bytes for each site of memory, and a count for any other site."""
     owner = owner or process()
     groups = []
@@ -40,8 +40,9 @@ def snapshot(amounts, time=START, owner=None, **fields):
         count, nbytes = (-(-int(amount) // MIB), int(amount)) if memory else (int(amount), 0)
         if count:
             groups.append(Group(place, count, nbytes, count, nbytes, owner.pid, owner.rank))
-    fields.setdefault("coverage", Coverage({"aclrtMalloc": 1}))
-    return Snapshot(owner, time, tuple(largest_first(groups)), **fields)
+    fields.setdefault("coverage", Coverage({"aclrtMalloc": 1}, {}))
+    groups.sort(key=lambda group: (-group.bytes, -group.count))
+    return State(owner, time, tuple(groups), **fields)
 
 
 def record(path, series, every=60.0, owner=None, total=64 * GIB, last=True, start=START):
@@ -51,18 +52,17 @@ def record(path, series, every=60.0, owner=None, total=64 * GIB, last=True, star
         amounts = dict(zip(series, column, strict=True))
         used = sum(int(v) for place, v in amounts.items() if place.kind == "device_memory")
         device = DeviceState(0, 4, 1, total and total - used, total)
-        taken = snapshot(amounts, start + n * every, owner, step=10 * n, devices=(device,))
+        taken = state(amounts, start + n * every, owner, step=10 * n, devices=(device,))
         samples.append(Sample(taken, 2 * GIB, 0.5))
-    Writer(path).append(samples, last=last)
-    return path
+    return append(path, samples, finished=last)
 
 
-def full_snapshot():
-    """A snapshot that uses every field of format version 1."""
+def full_state():
+    """A state that uses every field of format version 1."""
     stack = (Frame("op.c", 0, "launch", "libop.so"), Frame("训练\udcff.py", 7, "<module>"))
     place = Site("event", stack, 1, "aclrtCreateEvent", "tag", "a pool", True, True, "a note")
     weights = Group(site(10), 3, 2**40, 4, 2**41, 4003, 3)
-    return Snapshot(
+    return State(
         process(3, "killed", attempt=2),
         START + 0.25,
         (weights, Group(place, 2, 0, 5, 0, 4003, 3)),
@@ -84,8 +84,8 @@ HOSTILE = '</script><img src=x onerror="document.title=1">[red]{{7*7}}\x1b[2J\n\
 def hostile_job(folder):
     """Three ranks whose every text is `HOSTILE`. One grows, and one has leaked."""
     place = Site("device_memory", (Frame(HOSTILE, 1, HOSTILE),), 0, HOSTILE, HOSTILE)
-    for rank, state in enumerate(["live", "live", "exited"]):
-        owner = process(rank, state, host=HOSTILE, program=HOSTILE)
+    for rank, status in enumerate(["live", "live", "exited"]):
+        owner = process(rank, status, host=HOSTILE, program=HOSTILE)
         series = {place: MIB * (1 + np.arange(30) * (rank == 0))}
         record(folder / f"{rank}.aclrec", series, owner=owner)
     return folder

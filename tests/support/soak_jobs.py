@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 import urllib.request
 
 GUARD = [sys.executable, "-m", "acl_guard"]
@@ -50,12 +49,13 @@ def holder(streams=2, **env):
         yield int(job.stdout.readline())
 
 
-def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
+@contextlib.contextmanager
+def open_job(*options):
+    """Keep an `acl-guard run` going. Gives the variables with which a process joins its job."""
+    script = 'echo "$ACL_GUARD_JOB"; read -r _ || true'
+    with started([*GUARD, "run", *options, "--", "sh", "-c", script]) as run:
+        yield {"ACL_GUARD_JOB": run.stdout.readline().strip()}
+        run.communicate()
 
 
 def fetch(url):

@@ -1,8 +1,7 @@
 """Who the pytest plugin fails, and for what."""
 
 import pytest
-
-from acl_guard.runtime.core import KINDS
+from internals import KINDS
 
 EVERY_KIND = """
     import ctypes, mmap, struct

@@ -11,9 +11,9 @@ import threading
 from collections import Counter
 from pathlib import Path
 
+from internals import FUNCTIONS, KIND_NAMES, ROWS, lib, provider
+
 import acl_guard as ag
-from acl_guard.runtime import core
-from acl_guard.runtime.core import FUNCTIONS, KIND_NAMES, ROWS, lib
 
 SIZE = 2 << 20
 ZEROS = ctypes.create_string_buffer(256)
@@ -220,7 +220,7 @@ summary = {
     "states": states,
     "calls": last.coverage.calls,
     "simulator_calls": dict(ag.sim.usage().calls),
-    "present": [name for name in FUNCTIONS if core.provider(name)],
+    "present": [name for name in FUNCTIONS if provider(name)],
     "problems": [finding.message for finding in last.findings] + list(last.coverage.gaps),
 }
 print(json.dumps(summary))

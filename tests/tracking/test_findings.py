@@ -4,11 +4,11 @@ import runpy
 import sys
 from pathlib import Path
 
+import acl
+import libraries
 import pytest
+from internals import FINDING_CODES
 from programs import compile_c, fake_runtime, tracked, write
-
-from acl_guard.ledger.findings import CODES
-from acl_guard.runtime import loader
 
 PROGRAM = Path(__file__).with_name("mistakes.py")
 MISTAKES = runpy.run_path(PROGRAM)["MISTAKES"]
@@ -26,7 +26,7 @@ def marked_lines(mistake):
 
 
 def simulator(layout):
-    return loader.SIMULATOR_FOLDER / LAYOUTS[layout] / "libascendcl.so"
+    return libraries.simulator(LAYOUTS[layout])
 
 
 @pytest.fixture(scope="module", params=[*LAYOUTS, "crashing"])
@@ -39,7 +39,7 @@ def wrong(request, tmp_path_factory):
         *(folder, sys.executable, PROGRAM, "crash"),
         options=(),
         ACL_GUARD_RUNTIME=fake_runtime(folder / "libascendcl.so"),
-        PYTHONPATH=loader.PYACL_FOLDER,
+        PYTHONPATH=Path(acl.__file__).parents[1],
     )
     killed = [p["rank"] for p in done.report["processes"] if p["state"] == "killed"]
     assert killed == list(range(len(MISTAKES)))
@@ -47,8 +47,8 @@ def wrong(request, tmp_path_factory):
 
 
 def test_every_code_of_the_core_has_a_program():
-    assert [code_of(mistake) for mistake in MISTAKES] == list(CODES[: len(MISTAKES)])
-    assert CODES[len(MISTAKES)] == "freed-while-queued"
+    assert [code_of(mistake) for mistake in MISTAKES] == list(FINDING_CODES[: len(MISTAKES)])
+    assert FINDING_CODES[len(MISTAKES)] == "freed-while-queued"
 
 
 @pytest.mark.parametrize("mistake", MISTAKES, ids=code_of)

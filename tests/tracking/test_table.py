@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import execute, fake_runtime, tracked, write
-
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import FUNCTIONS, KIND_NAMES, ROWS, lib
+from internals import FUNCTIONS, KIND_NAMES, ROWS, lib
+from libraries import simulator
+from programs import SUPPORT, execute, fake_runtime, tracked, write
 
 TABLE = {name: ROWS[number] for name, number in FUNCTIONS.items()}
 OPS = ["record", "wait", "reset", "stream_done", "event_done", "waits_done", "context_done"]
@@ -25,14 +24,14 @@ def named(*actions):
 
 @pytest.fixture(scope="module", params=[".", "split"])
 def seen(request):
-    runtime = loader.SIMULATOR_FOLDER / request.param / "libascendcl.so"
+    runtime = simulator(request.param)
     program = Path(__file__).with_name("every_row.py")
-    done = execute(sys.executable, program, ACL_GUARD_RUNTIME=runtime)
+    done = execute(sys.executable, program, ACL_GUARD_RUNTIME=runtime, PYTHONPATH=SUPPORT)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
-def test_each_acquisition_is_booked_and_each_release_undoes_it(seen):
+def test_each_acquisition_is_counted_and_each_release_undoes_it(seen):
     tried = {name for pair in seen["pairs"] for name in pair.split()}
     assert tried == set(named(lib.AG_ACQUIRE, lib.AG_RELEASE))
     for pair, result in seen["pairs"].items():

@@ -1,16 +1,15 @@
 """Builds the C programs with each sanitizer and for aarch64, and runs them as a tracked job."""
 
-import contextlib
+import json
 import os
 import subprocess
-from dataclasses import dataclass, replace
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from programs import execute
-
-from acl_guard.analysis.leaks import judge
-from acl_guard.ledger.job import Job
+from soak_jobs import open_job
 
 HERE = Path(__file__).parent
 OUTPUT = HERE.parents[2] / "build" / "c"
@@ -34,18 +33,19 @@ class Build:
         subprocess.run(["cmake", "--build", self.folder, "--parallel", "2"], check=True)
 
     def run(self, program, *arguments, preloaded=True, **variables):
-        """The verdict on a program, which must succeed and be silent."""
+        """The JSON report on a program, which must succeed and be silent."""
         first = [self._library(self.sanitizer)] if self.sanitizer else []
         preload = ":".join([*first, str(self.folder / "product/csrc/libacl_guard.so")] * preloaded)
         launcher = [*self.emulator, "-E"] if self.emulator else ["env"]
-        with contextlib.closing(Job()) as job:
-            command = [*launcher, f"LD_PRELOAD={preload}", self.folder / program, *arguments]
-            # GCC's sanitizers fail at start under the address randomisation of newer kernels.
-            fixed_layout = ["setarch", "--addr-no-randomize"]
-            done = execute(*fixed_layout, *command, **job.environment, **variables)
+        command = [*launcher, f"LD_PRELOAD={preload}", self.folder / program, *arguments]
+        # GCC's sanitizers fail at start under the address randomisation of newer kernels.
+        fixed_layout = ["setarch", "--addr-no-randomize"]
+        with tempfile.NamedTemporaryFile() as report:
+            # It joins the job from outside, since `run` would preload the installed core.
+            with open_job("--json", report.name) as job:
+                done = execute(*fixed_layout, *command, **job, **variables)
             assert (done.returncode, done.stderr) == (0, ""), done.stderr
-            verdict = judge(job.snapshots())
-            return replace(verdict, gaps=verdict.gaps + job.gaps())
+            return json.load(report)
 
     def _library(self, name):
         return os.path.realpath(execute(self.compiler, f"-print-file-name={name}").stdout.strip())

@@ -6,29 +6,29 @@ pytestmark = pytest.mark.timeout(300)
 
 
 def test_the_simulator_by_itself(build):
-    assert not build.run("simulator", 2000, preloaded=False).processes
+    assert not build.run("simulator", 2000, preloaded=False)["processes"]
 
 
 @pytest.mark.parametrize("native_stacks", ["0", "1"])
 def test_every_call_of_busy_threads_is_counted(build, native_stacks):
-    verdict = build.run("churn", ACL_GUARD_NATIVE=native_stacks)
-    assert (verdict.findings, verdict.gaps) == ([], [])
-    assert (verdict.calls["aclrtMalloc"], verdict.calls["aclrtFree"]) == (32_004, 32_000)
-    (leak,) = verdict.leaks
-    assert (leak.count, leak.bytes, leak.reclaimed) == (4, 4000, True)
-    assert leak.site.stack[0].library.endswith("/churn")
+    report = build.run("churn", ACL_GUARD_NATIVE=native_stacks)
+    assert (report["findings"], report["gaps"]) == ([], [])
+    assert (report["calls"]["aclrtMalloc"], report["calls"]["aclrtFree"]) == (32_004, 32_000)
+    (leak,) = report["leaks"]
+    assert (leak["count"], leak["bytes"], leak["reclaimed"]) == (4, 4000, True)
+    assert leak["stack"][0]["library"].endswith("/churn")
 
 
 def test_a_token_that_is_being_closed_never_reaches_the_runtime(build):
-    verdict = build.run("tokens")
-    assert (verdict.findings, verdict.leaks, verdict.gaps) == ([], [], [])
-    assert verdict.calls["aclrtFree"] == 1004
+    report = build.run("tokens")
+    assert (report["findings"], report["leaks"], report["gaps"]) == ([], [], [])
+    assert report["calls"]["aclrtFree"] == 1004
 
 
 def test_racing_resets_reclaim_each_handle_once(build):
-    verdict = build.run("resets", ACL_GUARD_SIM="devices=3")
-    assert (verdict.findings, verdict.gaps) == ([], [])
-    found = {leak.site.device: (leak.site.kind, leak.count) for leak in verdict.leaks}
+    report = build.run("resets", ACL_GUARD_SIM="devices=3")
+    assert (report["findings"], report["gaps"]) == ([], [])
+    found = {leak["device"]: (leak["kind"], leak["count"]) for leak in report["leaks"]}
     assert found == {0: ("stream", 300), 1: ("stream", 300), 2: ("stream", 600)}
 
 
@@ -44,13 +44,13 @@ def test_racing_resets_reclaim_each_handle_once(build):
     ],
 )
 def test_a_full_table_harms_nothing(build, table, expected):
-    assert build.run("overflow", table).verdict == expected
+    assert build.run("overflow", table)["verdict"] == expected
 
 
 def test_forked_children_leave_the_ledger_alone(build):
     # A sanitizer's own locks, and the emulator's, are not safe to fork under. See ../stress.
-    assert build.run("forks", 0, 8).verdict == "clean"
+    assert build.run("forks", 0, 8)["verdict"] == "clean"
 
 
 def test_dladdr_names_the_runtime_for_a_function_that_is_tracked(build):
-    assert build.run("paths").calls["aclrtMalloc"] == 1
+    assert build.run("paths")["calls"]["aclrtMalloc"] == 1

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 import pytest
 import yaml
-from soak_jobs import GUARD, eventually, fetch, guard, holder, started
+from soak_jobs import GUARD, fetch, guard, holder, started
+from waiting import wait_until
 
 RULES = Path(__file__).parents[3] / "examples/prometheus/alerts.yml"
 
@@ -66,7 +67,7 @@ def test_prometheus_scrapes_a_job_and_raises_an_alert(tmp_path):
             "prometheus", f"--config.file={tmp_path / 'prometheus.yml'}", "--log.level=error",
             f"--storage.tsdb.path={tmp_path / 'data'}", f"--web.listen-address={address}",
         ]):  # fmt: skip
-            (alert,) = eventually(near_limit)
+            (alert,) = wait_until(near_limit)
             (memory,) = query('acl_guard_open_bytes{kind="device_memory"}')
     assert (alert["metric"]["kind"], alert["metric"]["device"]) == ("stream", "0")
     assert (memory["metric"]["pid"], memory["metric"]["rank"]) == (str(pid), "3")

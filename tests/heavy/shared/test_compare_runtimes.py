@@ -5,14 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from acl_guard.runtime import loader
-
-FOLDER = Path(loader.simulator_path()).parent
+from libraries import SIMULATOR_FOLDER
 
 
 def compare(library, *options):
     command = [sys.executable, Path(__file__).with_name("compare_runtimes.py")]
-    command += [FOLDER / "libascendcl.so", FOLDER / library, *options]
+    command += [SIMULATOR_FOLDER / "libascendcl.so", SIMULATOR_FOLDER / library, *options]
     environment = os.environ | {"ACL_GUARD_SIM": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     return result.returncode, result.stdout.splitlines()

@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from acl_guard.runtime import loader
+from libraries import SIMULATOR_FOLDER
 
 CONFORMANCE = Path(__file__).parents[4] / "shared/conformance"
 
@@ -17,7 +16,7 @@ CONFORMANCE = Path(__file__).parents[4] / "shared/conformance"
     ("table", "rows"), [("sequences", 132), ("more-sequences", 98), ("minimal-sequences", 48)]
 )
 def test_every_sequence_matches(library, table, rows):
-    path = Path(loader.simulator_path()).parent / library
+    path = SIMULATOR_FOLDER / library
     command = [sys.executable, CONFORMANCE / "replay", path, CONFORMANCE / f"{table}.tsv"]
     environment = os.environ | {"ACL_GUARD_SIM": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -3,9 +3,7 @@
 from pathlib import Path
 
 import pytest
-
-from acl_guard.doctor import render
-from acl_guard.doctor.sources import diagnose
+from commands import json_of, output_of
 
 SAMPLES = Path(__file__).parents[3].parent / "shared" / "samples"
 
@@ -79,9 +77,9 @@ def test_every_sample_is_covered():
 def test_a_sample_gets_its_diagnosis(pattern):
     cause, *phrases = EXPECTED[pattern]
     for path in SAMPLES.glob(pattern):
-        diagnosis = diagnose([str(path)])
-        assert (diagnosis.cause, diagnosis.further) == (cause, ()), path
-        text = " ".join(render(diagnosis).split())
+        report = json_of("doctor", path)
+        assert (report["cause"], report["findings"]) == (cause, []), path
+        text = " ".join(output_of("doctor", path).split())
         assert [phrase for phrase in phrases if phrase not in text] == [], text
 
 
@@ -94,4 +92,4 @@ def test_prefixes_and_stray_bytes_change_no_samples_cause(tmp_path, template):
         for path in filter(Path.is_file, (SAMPLES / folder).rglob("*")):
             copy = tmp_path / path.name
             copy.write_bytes(b"".join(template % line for line in path.read_bytes().splitlines()))
-            assert diagnose([str(copy)]).cause == diagnose([str(path)]).cause, path
+            assert json_of("doctor", copy)["cause"] == json_of("doctor", path)["cause"], path

@@ -3,9 +3,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from programs import core_library
 
 from acl_guard import sim
-from acl_guard.runtime import core
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[2]
@@ -22,8 +22,8 @@ def build(tmp_path_factory):
         if shared:
             libraries = ["-shared", "-fPIC", "-ldl"]
         else:
-            libraries = [core.LIBRARY, sim.library_path(), "-ldl"]
-            libraries += [f"-Wl,-rpath,{core.BINARIES}:{Path(sim.library_path()).parent}"]
+            libraries = [core_library(), sim.library_path(), "-ldl"]
+            libraries += [f"-Wl,-rpath,{core_library().parent}:{Path(sim.library_path()).parent}"]
         if not output.exists():
             subprocess.run(["cc", *flags, HERE / name, "-o", output, *libraries], check=True)
         return output

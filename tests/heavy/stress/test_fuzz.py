@@ -13,12 +13,12 @@ import sqlite3
 import pytest
 import vendor_lines as lines
 from cluster_dumps import FORMS, device_info, pod, ring
-from ledgers import files_of_a_busy_process, places_in_use, save
+from ledgers import files_of_a_busy_process, places_in_use, remove, save
 from rank_tables import SCHEMAS, rank_table
-from soak_data import MIB, full_snapshot, record, site
+from recordings import as_snapshot
+from soak_data import MIB, full_state, record, site
 
 from acl_guard.cli import main
-from acl_guard.ledger import folder
 
 RUNS = int(os.environ.get("FUZZ_RUNS", "300"))
 NUMBERS = [b"", b"0", b"-1", b"61", b"4294967296", b"1e999", b"9" * 5000, "٣".encode(), b"NaN"]
@@ -125,7 +125,7 @@ def test_the_ledger_reader(dice, command, tmp_path, monkeypatch):
     for _ in range(RUNS):
         path = save(tmp_path, *(mutate_in_place(dice, *file) for file in files), pid=pid)
         command(*dice.choice([*commands, ["dump", pid, "-o", dump]]))
-        folder.remove(path)
+        remove(path)
 
 
 def mutate_a_cell(dice, path):
@@ -149,7 +149,7 @@ def mutate_a_cell(dice, path):
 def test_the_recording_reader(dice, command, tmp_path):
     path = tmp_path / "input.aclrec"
     record(tmp_path / "soak.aclrec", {site(1): [n * MIB for n in range(1, 80)]})
-    full_snapshot().dump(tmp_path / "full.aclrec")
+    as_snapshot(full_state()).dump(tmp_path / "full.aclrec")
     seeds = [(tmp_path / name).read_bytes() for name in ("soak.aclrec", "full.aclrec")]
     for _ in range(RUNS):
         seed, in_cells = dice.choice(seeds), dice.random() < 0.7

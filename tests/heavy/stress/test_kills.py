@@ -6,16 +6,15 @@ import random
 import signal
 import subprocess
 import threading
-import time
 from collections import Counter
 
 import pytest
+from internals import ffi, read_ledger
+from ledgers import remove
+from programs import core_library
+from waiting import wait_until
 
-from acl_guard.ledger import folder, host
-from acl_guard.runtime import core
-from acl_guard.runtime.core import ffi
-
-KILLS, SITES = 500, 128
+KILLS, SITES, BALLAST = 500, 128, 2048
 FREE, CHANGING, LIVE = range(3)
 HEADER, SLOT = ffi.sizeof("ag_header"), ffi.sizeof("ag_slot")
 
@@ -37,22 +36,40 @@ def faults(snapshot, truth=None):
 
 
 def read(path):
-    return host.read(path, resolve_native=False)
+    return read_ledger(path, resolve_native=False)
+
+
+def let_it_churn(path):
+    """Wait until the writer has made enough calls to change each site many times."""
+
+    def calls():
+        with path.open("rb") as file:
+            header = ffi.from_buffer("ag_header *", file.read(HEADER))
+        return header.call_count
+
+    enough = calls() + 20 * SITES
+    wait_until(lambda: calls() >= enough)
 
 
 class Writer(subprocess.Popen):
     def __init__(self, program, truth):
         self.truth = truth
         truth.write_bytes(bytes(SITES))
-        super().__init__([program, truth], env=os.environ | {"LD_PRELOAD": str(core.LIBRARY)})
+        super().__init__([program, truth], env=os.environ | {"LD_PRELOAD": str(core_library())})
 
     def ledgers(self):
-        return folder.ledgers(f"*-{self.pid}-*")
+        return list(self.truth.parent.glob(f"*-{self.pid}-*.ledger"))
 
     def wait_until_busy(self):
-        while not (self.ledgers() and read(self.ledgers()[0]).coverage.calls.get("aclrtFree")):
+        """Until each thread has all its ballast, and so has begun to churn."""
+
+        def is_busy():
             assert self.poll() is None
-        time.sleep(0.05)
+            groups = read(self.ledgers()[0]).groups if self.ledgers() else ()
+            return sum(group.count for group in groups if not group.site.label) == BALLAST
+
+        wait_until(is_busy)
+        let_it_churn(self.ledgers()[0])
         return self.ledgers()[0]
 
 
@@ -89,7 +106,7 @@ def test_kills_at_random_moments_with_a_reader_running(start):
         assert dead.process.state == "killed"
         assert not faults(dead, truth)
         seen["killed in a call"] += CHANGING in truth
-        folder.remove(path)
+        remove(path)
     assert seen["live records"] > 10 * KILLS
     assert seen["killed in a call"] > KILLS // 5
 
@@ -100,7 +117,7 @@ def slow_copy(path, header_first):
         header, slots = file.read(HEADER), b""
         while piece := file.read(256 * SLOT):
             slots += piece
-            time.sleep(0.002)
+            let_it_churn(path)
         header = header if header_first else os.pread(file.fileno(), HEADER, 0)
     return copy_of(path, header + slots)
 

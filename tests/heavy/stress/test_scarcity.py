@@ -1,6 +1,6 @@
 """When the ledger cannot have what it needs, the program runs on and its leak is never `clean`.
 
-Each job has a second process that is sound and well tracked, so that it cannot pass for one in
+Each job has a second process that is correct and well tracked, so that it cannot pass for one in
 which no call was seen.
 """
 
@@ -9,9 +9,7 @@ import os
 import sys
 
 import pytest
-from programs import compile_c, execute, tracked, write
-
-from acl_guard.runtime import core
+from programs import compile_c, core_library, execute, tracked, write
 
 BLOCKS = 5000
 TIDY = """
@@ -134,7 +132,7 @@ def test_the_leak_is_still_found(job, script):
 
 @pytest.mark.parametrize("lasting", [False, True], ids=["once", "from-then-on"])
 def test_each_request_of_the_core_failing_in_turn(job, build, lasting):
-    preload = f"LD_PRELOAD={build('starve.c', shared=True)}:{core.LIBRARY}"
+    preload = f"LD_PRELOAD={build('starve.c', shared=True)}:{core_library()}"
     failed = set()
     for first in itertools.count():
         numbers = f"FAIL_FIRST={first} FAIL_LAST={10**6 if lasting else first}"

@@ -4,10 +4,9 @@ import contextlib
 import json
 import sys
 
+from internals import census, site_index
+
 import acl_guard as ag
-from acl_guard.report.json import group_to_json
-from acl_guard.report.text import site_index
-from acl_guard.testing import torch as census
 
 left, kept = {}, []
 
@@ -18,7 +17,10 @@ def block(name, away=()):
     yield
     groups = census.leaks_since(start, away)
     lines = [group.stack[site_index(group.stack)].line if group.stack else None for group in groups]
-    left[name] = [group_to_json(g) | {"line": line} for g, line in zip(groups, lines, strict=True)]
+    left[name] = [
+        {"kind": g.kind, "count": g.count, "bytes": g.bytes, "device": g.site.device, "line": line}
+        for g, line in zip(groups, lines, strict=True)
+    ]
 
 
 def tensor():

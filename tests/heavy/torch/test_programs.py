@@ -6,10 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from internals import FUNCTIONS, ROWS, lib
+from libraries import SIMULATOR_FOLDER, simulator
 from programs import execute, line_of, tracked
-
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import FUNCTIONS, ROWS, lib
 
 HERE = Path(__file__).parent
 CLIENT = HERE / "client.py"
@@ -32,7 +31,7 @@ def test_a_client_is_clean_and_every_call_is_seen(tmp_path, client, layout, allo
         pytest.skip("the reference client is not shipped")
     done = tracked(
         *(tmp_path, sys.executable, client),
-        ACL_GUARD_RUNTIME=loader.SIMULATOR_FOLDER / layout / "libascendcl.so",
+        ACL_GUARD_RUNTIME=simulator(layout),
         ACL_GUARD_SIM=f"report={tmp_path}/simulator.json",
         PYTORCH_NPU_ALLOC_CONF=allocator,
     )
@@ -70,7 +69,7 @@ def test_two_torchrun_workers_give_one_report_by_rank(tmp_path):
 def test_guards_share_torchs_device_streams_and_tensors(tmp_path, order):
     done = execute(
         *(sys.executable, HERE / "sharing.py", order),
-        LD_LIBRARY_PATH=loader.SIMULATOR_FOLDER,
+        LD_LIBRARY_PATH=SIMULATOR_FOLDER,
         ACL_GUARD_SIM=f"report={tmp_path}/simulator.json",
     )
     assert done.returncode == 0, done.stderr

@@ -1,0 +1,44 @@
+"""The only way from a test to a private name, so that a refactoring changes only this file.
+
+Add a name only for a fact that cannot be seen from outside, or only at a great cost in time.
+Each is imported on first use. A child process needs `programs.SUPPORT` on its PYTHONPATH.
+"""
+
+import pkgutil
+
+_HOMES = {
+    # Tables, of which every row is tried or compared with the simulator's own.
+    "ROWS": "acl_guard.runtime.tables:ROWS",
+    "FUNCTIONS": "acl_guard.runtime.tables:FUNCTIONS",
+    "KINDS": "acl_guard.runtime.tables:KINDS",
+    "KIND_NAMES": "acl_guard.runtime.tables:KIND_NAMES",
+    "FINDING_CODES": "acl_guard.ledger.findings:CODES",
+    "lib": "acl_guard.runtime._native:lib",
+    "provider": "acl_guard.runtime.core:provider",
+    "limits_of": "acl_guard.runtime.chips:limits_of",
+    "parse_size": "acl_guard.units:parse_size",
+    # Pure algorithms, which are given thousands of inputs.
+    "find_trends": "acl_guard.analysis.trend:find",
+    "Queues": "acl_guard.analysis.waits:Queues",
+    "Task": "acl_guard.analysis.waits:Task",
+    "follow": "acl_guard.analysis.waits:follow",
+    # A ledger's bytes, damaged or half written, and the report on each of hundreds.
+    "ffi": "acl_guard.runtime._native:ffi",
+    "read_ledger": "acl_guard.ledger.host:read",
+    "judge": "acl_guard.analysis.leaks:judge",
+    "verdict_as_text": "acl_guard.report.text:render",
+    "verdict_as_json": "acl_guard.report.json:to_json",
+    # Readers of live processes, given made-up ones: at chosen times, or by the hundred.
+    "diagnose": "acl_guard.doctor.live:diagnose",
+    "StallWatcher": "acl_guard.doctor.stalls:StallWatcher",
+    "LedgerCollector": "acl_guard.report.metrics:LedgerCollector",
+    # The census of torch's tensors.
+    "census": "acl_guard.testing.torch",
+    "site_index": "acl_guard.report.text:site_index",
+}
+
+
+def __getattr__(name):
+    if name not in _HOMES:
+        raise AttributeError(name)
+    return pkgutil.resolve_name(_HOMES[name])
