@@ -170,7 +170,8 @@ def open_world():
 def try_rows(is_wanted):
     for acquirer in filter(is_wanted, rows(lib.AG_ACQUIRE)):
         for releaser in rows(lib.AG_RELEASE, ROWS[FUNCTIONS[acquirer]].kind):
-            if releaser != "aclrtMemPoolFreeAsync" or acquirer == "aclrtMemPoolMallocAsync":
+            # The runtime refuses any other release of a pool's memory.
+            if (releaser == "aclrtMemPoolFreeAsync") == (acquirer == "aclrtMemPoolMallocAsync"):
                 pairs[f"{acquirer} {releaser}"] = try_pair(acquirer, releaser)
     for name in filter(is_wanted, rows(lib.AG_USE) + rows(lib.AG_ORDER)):
         if find(name) and not name.startswith("aclmdlRI"):
