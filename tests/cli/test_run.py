@@ -5,7 +5,7 @@ import shlex
 import sys
 
 import pytest
-from programs import ACL_GUARD, compile_c, execute, line_of, tracked, write
+from programs import ACL_GUARD, SUPPORT, compile_c, execute, line_of, tracked, write
 
 CTYPES = """
     import ctypes, multiprocessing, sys
@@ -192,19 +192,19 @@ def test_bad_usage_is_refused_before_the_program_starts(tmp_path, words, variabl
 
 def test_a_recording_adds_growth_to_the_report(tmp_path):
     source = """
-        import time
         from acl import rt
+        from recordings import wait_for_a_sample
         rt.set_device(0)
-        cache, end = [], time.monotonic() + 3
-        while time.monotonic() < end:
+        cache = []
+        for _ in range(60):
             cache.append(rt.malloc(1 << 20, 0)[0])  # grows
-            time.sleep(0.005)
+            wait_for_a_sample("record")
         for memory in cache:
             rt.free(memory)
     """
     program = write(tmp_path, source)
     options = ("--sim", "--record", "record", "--every", "0.03")
-    done = tracked(tmp_path, sys.executable, program, options=options)
+    done = tracked(tmp_path, sys.executable, program, options=options, PYTHONPATH=SUPPORT)
     assert (done.returncode, done.report["verdict"]) == (1, "growth"), done.stderr
     assert done.report["growth"][0]["stack"][0]["line"] == line_of(program, "# grows")
     assert "Device memory grows by" in done.stderr

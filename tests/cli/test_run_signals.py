@@ -151,12 +151,12 @@ def test_job_control_in_a_shell(tmp_path, rest):
 
 def test_a_program_that_a_signal_ends_has_its_handles_held(tmp_path):
     source = """
-        import time
+        import signal
         from acl import rt
         rt.set_device(0)
         rt.malloc(4096, 0)
         print("ready", flush=True)
-        time.sleep(20)
+        signal.pause()
     """
     with started(run(tmp_path, source)) as process:
         process.terminate()

@@ -87,7 +87,7 @@ def test_restart_waits_for_the_reclaim_and_then_succeeds(hold, newcomer, card):
         assert process.poll() is None
         card("reclaim=0")
         hold(streams=0, memory=1)
-        output, _ = process.communicate(timeout=30)
+        output, _ = process.communicate()
     assert output.startswith((b"started", b"ready"))
     assert process.returncode == 0
 

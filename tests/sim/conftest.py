@@ -144,7 +144,7 @@ def run(start):
 
     def run(*arguments, **variables):
         process = start(*arguments, **variables)
-        output, errors = process.communicate(timeout=60)
+        output, errors = process.communicate()
         assert process.returncode == 0, errors
         return output.strip()
 

@@ -1,11 +1,12 @@
 """One card shared by several processes, and fork."""
 
-import time
-
+import numpy as np
 import pytest
+from waiting import wait_until
 
 from acl_guard import InputError, sim
 
+HOUR = 3600
 HOLD = """
     rt.set_device(0), rt.malloc_align32(1000 << 10, 0), rt.create_event_with_flag(1)
     print(flush=True)
@@ -41,17 +42,24 @@ def test_a_neighbour_holds_its_share_until_it_exits(idle, neighbour):
     assert idle.get("GetEventAvailNum") == 1
 
 
-def test_a_killed_process_holds_its_share_until_reclaim_seconds_after_its_death(idle, neighbour):
+def test_a_killed_process_holds_its_share_until_reclaim_seconds_after_its_death(
+    idle, neighbour, tmp_path
+):
+    sim.configure(reclaim=HOUR)
     process = neighbour()
-    time.sleep(0.8)
-    killed = time.monotonic()
+    # In place of waiting, turn back the times on the card. They are its only numbers this large.
+    card = np.memmap(tmp_path / "card", "i8")
+    (times,) = np.nonzero((card > 10**12) & (card < 10**13))
+    first = card[times].min()
+    card[times] -= 2 * HOUR * 1000
+    wait_until(lambda: card[times].min() >= first)  # The living renew theirs.
     process.kill()
     process.wait()
+    assert not has_room(idle)  # Counted from its start, the time was already up.
+    card[times] -= HOUR // 2 * 1000
     assert not has_room(idle)
-    sim.configure(reclaim=0.8)
-    while not has_room(idle):
-        time.sleep(0.01)
-    assert time.monotonic() - killed > 0.1  # Counted from its start, the time was already up.
+    card[times] -= HOUR * 1000
+    assert has_room(idle)
 
 
 def test_visible_devices_choose_the_device_on_the_card(idle, neighbour):

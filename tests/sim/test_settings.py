@@ -1,10 +1,10 @@
 import json
 import math
 import re
-import time
 
 import pytest
 from internals import limits_of, parse_size
+from waiting import wait_until
 
 from acl_guard import InputError, sim
 
@@ -73,7 +73,7 @@ def test_a_busy_device_opens_after_a_while(idle):
     sim.configure(busy=True)
     assert idle.SetDevice(0) == idle.ask("CreateContext", 0)[0] == 507033
     sim.configure(busy=0.02)
-    time.sleep(0.03)
+    wait_until(lambda: not sim.settings()["busy"])
     assert idle.SetDevice(0) == 0
 
 

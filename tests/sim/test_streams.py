@@ -1,8 +1,12 @@
+import contextlib
 import ctypes
 import threading
+from pathlib import Path
 
 import pytest
+from waiting import wait_until
 
+import acl_guard as ag
 from acl_guard import InputError, sim
 
 pytestmark = pytest.mark.acl_allow_leaks(reason="misuses the runtime, and tidies up by a reset")
@@ -51,6 +55,22 @@ def test_a_full_queue_makes_the_submitter_run_a_task(rt):
     assert rt.byte(memory) == 2
 
 
+def sleeps_in_a_call(thread):
+    def call():
+        calls = ag.snapshot().calls
+        return [
+            (c.function, c.started)
+            for c in calls
+            if c.in_flight and c.thread_id == thread.native_id
+        ]
+
+    before = call()
+    with contextlib.suppress(OSError):
+        state = Path(f"/proc/self/task/{thread.native_id}/stat").read_text().rpartition(") ")[2]
+        return before and state.startswith("S") and call() == before
+    return False
+
+
 def test_a_full_paused_queue_makes_the_submitter_wait(rt):
     sim.configure(queue=1)
     memory = rt.host()
@@ -61,7 +81,7 @@ def test_a_full_paused_queue_makes_the_submitter_wait(rt):
     with sim.paused(0):
         rt.fill(memory, 1, 0)
         submitter.start()
-        submitter.join(0.05)
+        wait_until(lambda: not submitter.is_alive() or sleeps_in_a_call(submitter))
         assert submitter.is_alive()
     submitter.join()
     assert rt.byte(memory) == 1
@@ -159,8 +179,8 @@ def test_a_host_function_runs_even_if_nobody_synchronises(rt):
     function = HostFunction(lambda _: ran.set())
     rt.fill(rt.device(), 1, 0)
     rt.LaunchHostFunc(0, function, 0)
-    assert ran.wait(10)
-    rt.SynchronizeStream(0)
+    assert wait_until(ran.is_set)
+    assert rt.SynchronizeStream(0) == 0
 
 
 def test_a_callback_needs_its_subscribed_thread(rt):

@@ -6,15 +6,15 @@
 #define STATUS 0
 #endif
 
-static int is_doomed;
+static int will_crash;
 static __thread void *context, *destroyed_context;
 
 void crash_in_next_call(void) {
-    is_doomed = 1;
+    will_crash = 1;
 }
 
 static int status(void) {
-    if (is_doomed)
+    if (will_crash)
         abort();
     return STATUS;
 }

@@ -237,7 +237,7 @@ def test_a_cancelled_coroutine_stays_cancelled(leak):
     @ag.no_leaks
     async def work():
         leak()
-        await asyncio.sleep(60)
+        await asyncio.Event().wait()
 
     with pytest.raises(asyncio.TimeoutError):
         asyncio.run(asyncio.wait_for(work(), 0.001))

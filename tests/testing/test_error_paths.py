@@ -61,15 +61,15 @@ def test_only_one_fault_is_armed_at_a_time(device):
 
 @pytest.mark.any_runtime
 def test_a_sweep_gives_the_paths_that_it_took(device):
-    def sound():
+    def careful():
         with ag.Stream(), contextlib.suppress(MemoryError), ag.DeviceBuffer(8):
             pass
 
-    first, second = testing.sweep_failures(sound)
+    first, second = testing.sweep_failures(careful)
     assert (first.after, first.function) == (0, "aclrtCreateStream")
     assert "StreamsExhaustedError" in first.error
     assert second == (1, "aclrtMalloc", "")
-    assert len(testing.sweep_failures(sound, "stream")) == 1
+    assert len(testing.sweep_failures(careful, "stream")) == 1
 
 
 @pytest.mark.any_runtime

@@ -6,7 +6,6 @@ import gc
 import pickle
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import programs
@@ -98,12 +97,16 @@ def test_the_end_of_a_view_frees_its_memory_however_threads_take_turns(device):
 
 
 def test_a_collection_on_another_thread_makes_no_false_leak(device):
-    is_collecting = threading.Event()
+    is_collecting, has_tried = threading.Event(), threading.Event()
+
+    def note_a_collection(_frame, event, function):
+        if event == "c_return" and function is gc.collect:
+            has_tried.set()
 
     class Slow:
         def __del__(self):
             is_collecting.set()
-            time.sleep(0.1)
+            has_tried.wait()  # Until the gate has tried to collect, in vain.
 
     def collect():
         cycle = [Slow()]
@@ -111,12 +114,19 @@ def test_a_collection_on_another_thread_makes_no_false_leak(device):
         del cycle
         gc.collect()
 
-    with ThreadPoolExecutor(1) as pool, ag.no_leaks(), ag.HostBuffer(8) as host:
-        pool.submit(collect)
-        is_collecting.wait(30)
-        cycle = [host.array()]
-        cycle.append(cycle)
-        del cycle
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as undo:
+        undo.callback(has_tried.set)
+        undo.callback(gc.enable)
+        undo.callback(sys.setprofile, sys.getprofile())
+        gc.disable()  # Or this thread might run the finalizer.
+        with ag.no_leaks(), ag.HostBuffer(8) as host:
+            pool.submit(collect)
+            is_collecting.wait()
+            cycle = [host.array()]
+            cycle.append(cycle)
+            del cycle
+            sys.setprofile(note_a_collection)
+        assert has_tried.is_set()
 
 
 def test_garbage_is_collected_only_when_something_is_open(leak):
@@ -165,7 +175,7 @@ def test_a_gate_sees_other_threads(leak):
 
 @pytest.mark.parametrize("through", ["leak", "leak_raw"])
 def test_gates_on_unrelated_threads_do_not_see_each_other(device, request, through):
-    leak, barrier = request.getfixturevalue(through), threading.Barrier(3, timeout=30)
+    leak, barrier = request.getfixturevalue(through), threading.Barrier(3)
 
     def work(size):
         with device.current(), leaks_of_sizes(*[size] * bool(size)):
@@ -175,7 +185,10 @@ def test_gates_on_unrelated_threads_do_not_see_each_other(device, request, throu
             barrier.wait()
 
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(work, [0, 8, 16]))
+        try:
+            list(pool.map(work, [0, 8, 16]))
+        finally:
+            barrier.abort()  # After a failure, the others would wait for ever.
 
 
 @pytest.mark.any_runtime
@@ -190,13 +203,20 @@ def test_a_gate_that_came_and_went_elsewhere_answers_for_itself(leak):
 
 @pytest.mark.any_runtime
 def test_gates_in_tasks_see_their_own_tasks_only(leak):
+    leaked = asyncio.Queue()
+
     async def child(size):
         await asyncio.sleep(0)
         leak(size)
+        leaked.put_nowait(size)
+
+    async def both_leaks():
+        await leaked.get()
+        await leaked.get()
 
     async def work(size):
         with leaks_of_sizes(*[size] * bool(size)):
-            await (asyncio.create_task(child(size)) if size else asyncio.sleep(0.01))
+            await (asyncio.create_task(child(size)) if size else both_leaks())
             await asyncio.sleep(0)
 
     async def main():
@@ -225,24 +245,22 @@ def test_a_task_that_outlives_its_gate_is_under_none(leak):
 @pytest.mark.any_runtime
 def test_threads_can_share_one_gate_or_keep_object(leak):
     gate, kept = ag.no_leaks(), ag.keep("a cache")
-    first_is_in, second_is_in, first_is_out = (threading.Event() for _ in range(3))
+    first_is_in, second_is_in = threading.Event(), threading.Event()
 
     def first():
         with pytest.raises(ag.LeakError), gate:  # noqa: PT012
             with kept:
                 first_is_in.set()
-                second_is_in.wait(30)
+                second_is_in.wait()
             leak()
-        first_is_out.set()
 
     with ThreadPoolExecutor(1) as pool:
         done = pool.submit(first)
-        first_is_in.wait(30)
+        first_is_in.wait()
         with gate, kept:
             second_is_in.set()
-            first_is_out.wait(5)
+            done.result()
             leak()
-        done.result()
 
 
 @pytest.mark.any_runtime

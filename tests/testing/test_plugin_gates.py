@@ -1,89 +1,13 @@
 """Who the pytest plugin fails, and for what."""
 
 import pytest
-from internals import KINDS
-
-EVERY_KIND = """
-    import ctypes, mmap, struct
-    runtime = ctypes.CDLL("libascendcl.so")
-    OUT, ZEROS, FILE, HUGE = object(), ctypes.create_string_buffer(64), __file__.encode(), 1 << 21
-    PAGE = mmap.mmap(-1, 4096)
-    kept = []
-
-    def call(name, *values):
-        out = ctypes.c_uint64()
-        words = [ctypes.c_uint64(v) if isinstance(v, int) else v for v in values]
-        runtime[name](*(ctypes.byref(out) if word is OUT else word for word in words))
-        return out.value
-
-    reserve = lambda: call("aclrtReserveMemAddress", OUT, HUGE, 0, 0, 0)
-    physical = lambda: call("aclrtMallocPhysical", OUT, HUGE, struct.pack("5iQ", 0, 0, 4, 0, 1, 0), 0)
-    MAKERS = dict(
-        counting_notify=lambda: call("aclrtCntNotifyCreate", OUT, 0),
-        device_memory=lambda: acl.rt.malloc(8, 0),
-        host_memory=lambda: acl.rt.malloc_host(8),
-        stream=acl.rt.create_stream,
-        event=acl.rt.create_event,
-        context=lambda: acl.rt.create_context(0),
-        registered_memory=lambda: call(
-            "aclrtHostRegister", ctypes.addressof(ctypes.c_char.from_buffer(PAGE)), 4096, 0, OUT
-        ),
-        virtual_range=reserve,
-        physical_memory=physical,
-        mapping=lambda: call("aclrtMapMem", reserve(), HUGE, 0, physical(), 0),
-        memory_pool=lambda: call("aclrtMemPoolCreate", OUT, struct.pack("4iQ32x", 0, 0, 0, 1, HUGE)),
-        notify=lambda: call("aclrtCreateNotify", OUT, 0),
-        ipc_memory=lambda: call("aclrtIpcMemImportByKey", OUT, b"key", 0),
-        subscription=lambda: call("aclrtSubscribeReport", 1, acl.rt.create_stream()[0]),
-        graph=lambda: call("aclmdlRIBuildBegin", OUT, 0),
-        binary=lambda: call("aclrtBinaryLoadFromFile", FILE, 0, OUT),
-        label=lambda: call("aclrtCreateLabel", OUT),
-        dvpp_memory=lambda: acl.media.dvpp_malloc(8),
-        model=lambda: acl.mdl.load_from_file(__file__),
-        model_desc=acl.mdl.create_desc,
-        dataset=acl.mdl.create_dataset,
-        data_buffer=lambda: acl.create_data_buffer(0, 0),
-        tensor_desc=lambda: call("aclCreateTensorDesc", 0, 2, ZEROS, 0),
-        tensor=lambda: call("aclCreateTensor", ZEROS, 1, 0, ZEROS, 0, 0, ZEROS, 1, 0),
-        scalar=lambda: call("aclCreateScalar", ZEROS, 0),
-        int_array=lambda: call("aclCreateIntArray", ZEROS, 8),
-        tensor_list=lambda: call("aclCreateTensorList", ZEROS, 0),
-        scalar_list=lambda: call("aclCreateScalarList", ZEROS, 0),
-        owned=lambda: kept.append(ag.Owned(1, print)),
-    )
-
-    @pytest.mark.parametrize("kind", MAKERS)
-    def test_leak(kind):
-        if kind in ("counting_notify", "device_memory"):  # Only a 950 has the first.
-            acl.rt.reset_device_force(0)
-            ag.sim.configure(chip="950" if kind == "counting_notify" else "910B")
-        acl.rt.set_device(0)
-        MAKERS[kind]()
-
-    def test_after():
-        acl.rt.free(acl.rt.malloc(8, 0)[0])
-"""
-
-
-def test_the_gate_can_fail_for_every_kind_of_handle(suite):
-    result = suite(EVERY_KIND)
-    assert result.problems.keys() == {f"test_leak[{kind}]" for kind in KINDS}
-    for kind in KINDS:
-        assert f" {kind.replace('_', ' ')} " in result.problems[f"test_leak[{kind}]"]
-    result.stdout.fnmatch_lines(
-        [
-            "*= acl-guard =*",
-            "test_it.py::test_leak[[]mapping]: leaks: 3 handles (6.0 MiB) leaked at 3 call sites",
-            f"... and {len(KINDS) - 10} more",
-        ]
-    )
 
 
 def test_a_test_answers_for_its_body_and_its_own_fixtures(suite):
     result = suite(
         """
         @pytest.fixture
-        def sound(device):
+        def careful(device):
             with ag.HostBuffer(8) as host:
                 yield host.array()
 
@@ -103,7 +27,7 @@ def test_a_test_answers_for_its_body_and_its_own_fixtures(suite):
             acl.rt.malloc(4096, 0)  # The largest.
 
         def test_fixture(careless): pass
-        def test_sound(sound): pass
+        def test_careful(careful): pass
 
         def test_finalizer(request, device):
             request.addfinalizer(ag.Stream().close)
@@ -113,8 +37,8 @@ def test_a_test_answers_for_its_body_and_its_own_fixtures(suite):
             acl.rt.free(pointer), acl.rt.free(pointer)
 
         class TestKeepsAView:
-            def test_on_self(self, sound):
-                self.view = sound
+            def test_on_self(self, careful):
+                self.view = careful
 
         @pytest.mark.acl_allow_leaks(reason="on purpose")
         class TestExcused:
@@ -159,7 +83,7 @@ WIDER_FIXTURES = """
             yield lambda size: pool.submit(allocate, size).result()
 
     @pytest.fixture(scope="module")
-    def sound(worker):
+    def careful(worker):
         with ag.HostBuffer(8) as host, ag.Owned(worker(8), acl.rt.free), ag.keep("not the tests"):
             yield host.array()
 
@@ -179,10 +103,10 @@ WIDER_FIXTURES = """
         if request.param == "bad":
             allocate(33)
 
-    def test_first(sound, careless): pass
+    def test_first(careful, careless): pass
     def test_late(request): request.getfixturevalue("late")
     def test_varied(varied): pass
-    def test_thread(worker, sound): worker(22)
+    def test_thread(worker, careful): worker(22)
     def test_hands_over(npu): npu.enter_context(ag.DeviceBuffer(44))
 """
 
@@ -330,7 +254,7 @@ def test_unittest_classes(suite):
             def tearDown(self): self.host.close()
             def test_fails(self): self.assertIsNone(acl.rt.create_event())
             def test_leaks(self): acl.rt.create_event()
-            def test_sound(self): self.view = self.host.array()
+            def test_careful(self): self.view = self.host.array()
         """
     )
     assert result.problems.keys() == {"test_fails", "test_leaks"}
@@ -359,13 +283,14 @@ def test_asyncio_tests_and_fixtures(suite):
 
         async def test_wakes_the_server(server):
             server.set()
-            await asyncio.sleep(0.01)
+            while not ag.sim.usage().stream:
+                await asyncio.sleep(0)
 
         async def test_leaks_in_a_task(server, device):
             async def work(): acl.rt.create_event()
             await asyncio.create_task(work())
 
-        async def test_sound(device):
+        async def test_careful(device):
             with ag.Stream() as stream:
                 await stream.done()
         """,

@@ -50,7 +50,7 @@ def test_a_marker_alone_attaches_late_and_says_so_without_failing(suite, monkeyp
     monkeypatch.setenv("ACL_GUARD_RUNTIME", "sim")
     source = """
         @pytest.mark.acl_no_leaks
-        def test_sound(): acl.mdl.destroy_desc(acl.mdl.create_desc())
+        def test_careful(): acl.mdl.destroy_desc(acl.mdl.create_desc())
 
         @pytest.mark.acl_no_leaks
         def test_leaks(): acl.mdl.create_desc()
@@ -77,11 +77,11 @@ def test_a_leaking_test_counts_as_failed_and_not_as_passed(suite):
         @pytest.mark.xfail
         def test_xpasses(): acl.mdl.create_desc()
 
-        def test_sound(careless): pass
+        def test_careful(careless): pass
     """
     result = suite(source)
     result.assert_outcomes(passed=1, failed=2, errors=1)
-    result.stdout.fnmatch_lines(["FAILED *::test_leaks - *leaks: *", "ERROR *::test_sound - *"])
+    result.stdout.fnmatch_lines(["FAILED *::test_leaks - *leaks: *", "ERROR *::test_careful - *"])
     suite(None, "-x").assert_outcomes(failed=1)
 
 

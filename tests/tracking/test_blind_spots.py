@@ -127,7 +127,7 @@ def test_a_ledger_that_cannot_grow(run):
 @pytest.mark.parametrize(("method", "frees"), [("fork", True), ("spawn", True), ("fork", False)])
 def test_a_pool_that_kills_its_worker_hides_only_what_was_open(tmp_path, method, frees):
     source = f"""
-        import multiprocessing, time
+        import multiprocessing, os, signal
         from acl import rt
 
         def work():
@@ -135,11 +135,16 @@ def test_a_pool_that_kills_its_worker_hides_only_what_was_open(tmp_path, method,
             memory, _ = rt.malloc(64, 0)
             {frees} and rt.free(memory)
 
+        def linger():  # So that it cannot leave by itself first.
+            open("lingering", "w").close()
+            signal.pause()
+
         if __name__ == "__main__":
+            os.mkfifo("lingering")
             with multiprocessing.get_context("{method}").Pool(1) as pool:
                 pool.apply(work)
-                pool.apply_async(time.sleep, [60])  # So that it cannot leave by itself first.
-                time.sleep(0.3)
+                pool.apply_async(linger)
+                open("lingering").close()
     """
     report = tracked(tmp_path, sys.executable, write(tmp_path, source)).report
     assert [process["state"] for process in report["processes"]] == ["killed"]
@@ -156,7 +161,7 @@ def test_a_child_that_outlives_the_command(tmp_path):
         else:
             rt.set_device(0)
             os.write(say, b"!")
-            select.select([run], [], [], 20)
+            select.select([run], [], [])
     """
     done = tracked(tmp_path, sys.executable, write(tmp_path, source))
     assert_incomplete(done, "is still running")

@@ -15,7 +15,7 @@ import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-PATIENCE_SECONDS = 5
+HANG_SECONDS = 5
 EVENT_FLAGS = {"SYNC": 1, "TIME_LINE": 8, "EXTERNAL": 0x20, "IPC": 0x40}
 CAPTURE_MODES = {"GLOBAL": 0, "LOCAL": 1, "RELAXED": 2}
 MEMORY_WORDS = {"NULL": 0, "MB2": 2 << 20, "HBM": 1, "H2D": 1, "D2H": 2, "D2D": 3}
@@ -83,7 +83,7 @@ def play(library, calls):
 def _collect(reader, count):
     text = ""
     while text.count("\n") < count:
-        if not select.select([reader], [], [], PATIENCE_SECONDS)[0]:
+        if not select.select([reader], [], [], HANG_SECONDS)[0]:
             return [*text.split(), "hang"]
         if not (more := os.read(reader, 4096)):
             return [*text.split(), "crash"]

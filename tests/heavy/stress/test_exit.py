@@ -57,7 +57,7 @@ IN_GUARDS = """
 
 @pytest.mark.parametrize("allocator", ["default", "debug"])
 @pytest.mark.parametrize("source", [IN_NATIVE_CODE, IN_GUARDS], ids=["native", "guards"])
-def test_daemon_threads_do_not_spoil_the_exit(tmp_path, source, allocator):
+def test_daemon_threads_do_not_break_the_exit(tmp_path, source, allocator):
     spinner = compile_c(write(tmp_path, SPINNER, "spinner.c"), "-shared")
     program = write(tmp_path, source)
     for _ in range(RUNS):

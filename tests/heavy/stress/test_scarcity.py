@@ -11,6 +11,8 @@ import sys
 import pytest
 from programs import compile_c, core_library, execute, tracked, write
 
+from acl_guard import AclGuardError
+
 BLOCKS = 5000
 TIDY = """
     int main() {
@@ -152,7 +154,8 @@ def test_each_request_failing_in_turn_under_guards(build, tmp_path):
             sys.executable, program, LD_PRELOAD=build("starve.c", shared=True), **settings
         )
         if done.returncode:
-            assert done.stderr.splitlines()[-1].startswith("acl_guard.errors."), done.stderr
+            ours = f"{AclGuardError.__module__}."
+            assert done.stderr.splitlines()[-1].startswith(ours), done.stderr
         else:
             assert "(1, " in done.stdout, done.stderr
         if "failed" not in done.stdout:

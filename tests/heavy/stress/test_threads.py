@@ -179,7 +179,7 @@ def test_threads_close_guards_that_others_are_using(tmp_path):
 
 
 @pytest.mark.parametrize("task", ["work", "whole"])
-def test_ctrl_c_at_random_moments_leaves_the_books_right(tmp_path, task):
+def test_ctrl_c_at_random_moments_leaves_the_counts_right(tmp_path, task):
     done = python(tmp_path, INTERRUPTS.replace("{task}", task))
     assert done.returncode == 0, done.stderr
     interrupted, counts, real, violations = json.loads(done.stdout)
