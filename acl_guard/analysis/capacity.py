@@ -9,9 +9,6 @@ from acl_guard.ledger.model import DeviceState, Group, is_memory
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime.chips import limits_of
 
-TORCH_KIND = "torch_memory"
-"""The kind of the growth in what torch has allocated, which has no site."""
-
 FREE_FIGURE = {"device_memory": "free_bytes", "stream": "free_streams", "event": "free_events"}
 """The kinds that run out, and the field of `DeviceState` that says how much is left."""
 

@@ -15,14 +15,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from acl_guard import frameworks
 from acl_guard.analysis import capacity, ranks, sums, trend, working
-from acl_guard.analysis.capacity import TORCH_KIND
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.analysis.suppressions import Suppression
 from acl_guard.ledger.history import Floats, History
 from acl_guard.ledger.model import Group, Process, Site
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.units import format_size
+
+_FILL_A_DEVICE = {"device_memory", *frameworks.BY_TENSOR_KIND}
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def study(history: History) -> Study:
             )
 
     untracked = {}
-    if kinds.isdisjoint({"device_memory", TORCH_KIND}):
+    if kinds.isdisjoint(_FILL_A_DEVICE):
         for index, figures in history.devices.items():
             used = figures["total_bytes"] - figures["free_bytes"]
             # The runtime's figure is read only now and then, so it lags behind our own.
@@ -174,11 +176,12 @@ def _sum_growth(history: History, rows: sums.Rows, end: int, climb: trend.Trend)
 
 
 def _growing_tensors(history: History, end: int) -> Iterator[Growth]:
-    """Tensors can pile up for long inside torch's cache, before it asks the runtime for more."""
-    for index, figures in history.devices.items():
-        allocated = _filled(figures["torch_allocated"][:end])
-        for climb in trend.find(history.time[:end], allocated[None]).values():
-            yield _growth(history, Site(TORCH_KIND, (), index), 0 * allocated, allocated, climb)
+    """Tensors can pile up for long inside a framework's cache, before it asks for more."""
+    for kind, framework in frameworks.BY_TENSOR_KIND.items():
+        for index, figures in history.devices.items():
+            allocated = _filled(figures[framework.allocated_figure][:end])
+            for climb in trend.find(history.time[:end], allocated[None]).values():
+                yield _growth(history, Site(kind, (), index), 0 * allocated, allocated, climb)
 
 
 def _growth(
@@ -206,9 +209,9 @@ def _with_limit(one: Growth, every: Sequence[Growth], history: History, end: int
     recent = slice(end - max(end // 20, 1), end)  # It is a peak that meets the limit.
     figures = history.devices.get(-1 if index is None else index, {})
     spare = 0.0
-    if kind == TORCH_KIND:
-        kind, cached = "device_memory", figures["torch_reserved"] - figures["torch_allocated"]
-        spare = float(_filled(cached)[recent].min())
+    if framework := frameworks.BY_TENSOR_KIND.get(kind):
+        cached = figures[framework.reserved_figure] - figures[framework.allocated_figure]
+        kind, spare = "device_memory", float(_filled(cached)[recent].min())
     limit = capacity.limit_of(history.latest, kind, index)
     rooms = []
     if limit:
@@ -244,7 +247,7 @@ def _unexplained(studies: Sequence[Study]) -> tuple[list[str], list[str]]:
         card(one, g.group.site.device)
         for one in studies
         for g in one.growth
-        if g.group.kind in ("device_memory", TORCH_KIND) and g.group.site.device is not None
+        if g.group.kind in _FILL_A_DEVICE and g.group.site.device is not None
     }
     gaps, notes = [], []
     if filling := {

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from acl_guard import frameworks
 from acl_guard.analysis.suppressions import Suppression
 from acl_guard.ledger.model import Finding, Group, Process, Shortage
 from acl_guard.ledger.snapshot import Snapshot, largest_first
@@ -120,8 +121,8 @@ def _count(items: Iterable[Group | Finding]) -> int:
 
 def _notes(snapshot: Snapshot) -> list[str]:
     notes = list(snapshot.coverage.notes)
-    # torch_npu sets the device once a thread and resets it once.
-    has_framework = any(group.site.held == "torch_npu" for group in snapshot.groups)
+    # A framework sets the device once a thread and resets it once.
+    has_framework = any(group.site.held in frameworks.NAMES for group in snapshot.groups)
     if snapshot.process.state == "exited" and not has_framework:
         notes += [
             f"device {d.index} was set and never reset" for d in snapshot.devices if d.set_count

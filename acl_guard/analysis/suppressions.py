@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from acl_guard import frameworks
 from acl_guard.errors import InputError
 from acl_guard.ledger.findings import CODES
 from acl_guard.ledger.model import Finding, Frame, Group
@@ -130,7 +131,7 @@ def _problem(table: dict[str, Any], keys: Sequence[str]) -> str:
     if not any(value for key, value in table.items() if key != "reason"):
         return "would excuse everything. Give it a kind, file, function or library"
     kind = table.get("kind", "")
-    known = [*KINDS, "torch_memory", *CODES]
+    known = [*KINDS, *frameworks.BY_TENSOR_KIND, *CODES]
     if kind and not any(fnmatchcase(name, kind) for name in known):
         return f"names the unknown kind {kind!r}. The kinds are {', '.join(known)}"
     return ""

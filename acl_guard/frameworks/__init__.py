@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-import functools
+import sys
 from collections.abc import Callable
 from typing import Protocol
 
-from acl_guard.frameworks.torch import running_torch_npu
+from acl_guard.frameworks.protocol import Framework as Framework
+from acl_guard.frameworks.torch import Torch
+
+ALL: tuple[Framework, ...] = (Torch(),)
+BY_TENSOR_KIND = {framework.tensor_kind: framework for framework in ALL}
+NAMES = frozenset(framework.name for framework in ALL)
 
 
 class FrameworkStream(Protocol):
@@ -17,13 +22,26 @@ class FrameworkStream(Protocol):
         """The `aclrtStream`."""
 
 
+def is_any_imported() -> bool:
+    """Whether one may hold anything. Every gate asks."""
+    return not sys.modules.keys().isdisjoint(NAMES)
+
+
+def running() -> list[Framework]:
+    """Those that have started on the NPU."""
+    return [framework for framework in ALL if framework.is_running()]
+
+
 def is_any_running() -> bool:
     """Whether one may rely on devices that it has not set itself, and will reset them at exit."""
-    return running_torch_npu() is not None
+    return is_any_imported() and bool(running())
 
 
 def handle_reader(stream: object) -> Callable[[], int] | None:
-    """For a framework's stream, a function that launches what it holds back and gives its handle."""
-    return (
-        functools.partial(getattr, stream, "npu_stream") if hasattr(stream, "npu_stream") else None
-    )
+    """For a framework's stream, a function that launches pending work and gives its handle."""
+    return next(filter(None, (framework.handle_reader(stream) for framework in ALL)), None)
+
+
+def owner_of(library: str) -> str:
+    """The name of the framework that a native library belongs to, or ""."""
+    return next((framework.name for framework in ALL if framework.owns_library(library)), "")

@@ -6,7 +6,7 @@ import os
 import threading
 
 from acl_guard.errors import InputError, MisuseError
-from acl_guard.frameworks.torch import running_torch_npu
+from acl_guard.frameworks import is_any_running
 from acl_guard.guards import contexts, release, teardown, threads
 from acl_guard.guards.contexts import ContextRef
 from acl_guard.guards.failures import ensure, log_warning
@@ -147,7 +147,7 @@ def _set_device(index: int, busy_timeout: float) -> None:
 
 def _under_torch() -> bool:
     """torch_npu relies on devices that it may not have set itself, and resets them at its exit."""
-    return running_torch_npu() is not None
+    return is_any_running()
 
 
 def _reset_if_unused(binding: Binding, expendable: int = 0) -> None:

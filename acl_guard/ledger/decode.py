@@ -5,11 +5,19 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Literal, get_args, get_type_hints
 
 from acl_guard.ledger.findings import rank_of, read_coverage, read_findings
-from acl_guard.ledger.model import Call, DeviceState, Group, Process, Shortage, StreamOp
+from acl_guard.ledger.model import (
+    DEVICE_FIGURES,
+    Call,
+    DeviceState,
+    Group,
+    Process,
+    Shortage,
+    StreamOp,
+)
 from acl_guard.ledger.names import Names, function_name, kind_name
 from acl_guard.ledger.snapshot import Snapshot, merge
 from acl_guard.runtime import layout
@@ -18,7 +26,6 @@ from acl_guard.runtime.ledger import Op
 from acl_guard.runtime.structs import Header, RawGroup, RawHolder
 
 _OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of `Op`.
-_FIGURES = [field.name for field in fields(DeviceState) if field.default is None]
 _DAMAGED = "part of its ledger was deleted or cut short"
 
 
@@ -102,7 +109,7 @@ def _read_devices(header: Header) -> tuple[DeviceState, ...]:
             index,
             physical_index(index, text(header.visible_devices)),
             device.set_count,
-            **{name: value for name in _FIGURES if (value := getattr(device, name)) >= 0},
+            **{name: value for name in DEVICE_FIGURES if (value := getattr(device, name)) >= 0},
         )
         for index, device in enumerate(header.devices)
         if device.used

@@ -14,10 +14,6 @@ from acl_guard.ledger.snapshot import Snapshot, largest_first
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-DEVICE_FIGURES = (
-    "free_bytes", "total_bytes", "free_streams", "free_events", "torch_allocated", "torch_reserved",
-)  # fmt: skip
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class History:
@@ -39,7 +35,7 @@ class History:
     """The percentage of the minute before in which some task on the host waited for I/O."""
     calls_in_flight: Integers
     devices: dict[int, dict[str, Floats]]
-    """By device index, each of `DEVICE_FIGURES`."""
+    """By device index, each of `model.DEVICE_FIGURES`."""
 
     def __len__(self) -> int:
         return len(self.time)

@@ -2,11 +2,11 @@
 
 import re
 
+from acl_guard.frameworks import owner_of
 from acl_guard.runtime.ledger import Origin, origin_of
 
 _BRIDGE = re.compile(r"(.*/)?(libffi|_ctypes\.|_cffi_backend\.|acl\.so$|libacl_guard)[^/]*")
 _INTERPRETER = re.compile(r"(.*/)?(lib)?python[\d.]*[a-z]?(\.so[\d.]*)?")
-_TORCH_NPU = re.compile(r".*/(libtorch_npu\.so|torch_npu/[^/]*\.so|torch_npu/lib/[^/]*)")
 
 
 def is_bridge(library: str) -> bool:
@@ -22,9 +22,4 @@ def is_interpreter(library: str) -> bool:
 def may_be_users(library: str) -> bool:
     """Whether its source lines could mean something to the user."""
     is_cann = origin_of(library) != Origin.PROGRAM
-    return not (is_cann or is_bridge(library) or is_interpreter(library) or keeper(library))
-
-
-def keeper(library: str) -> str:
-    """The framework that it belongs to, if that keeps handles by design; else ""."""
-    return "torch_npu" if _TORCH_NPU.fullmatch(library) else ""
+    return not (is_cann or is_bridge(library) or is_interpreter(library) or owner_of(library))

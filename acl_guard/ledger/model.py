@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple
 
 
@@ -158,6 +158,9 @@ class DeviceState:
     free_events: int | None = None
     torch_allocated: int | None = None
     torch_reserved: int | None = None
+
+
+DEVICE_FIGURES = tuple(figure.name for figure in fields(DeviceState) if figure.default is None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable
 
+from acl_guard import frameworks
 from acl_guard.ledger import libraries, symbols
 from acl_guard.ledger.model import Frame, Site, Stack
 from acl_guard.runtime import layout
@@ -59,7 +60,9 @@ class Names:
             key = layout.site_key(self.data, name)
             label, _, reason = self.text(key.tag).partition("\0")
             stack = self.stack(key.stack)
-            keeper = "CANN" if key.by_cann else libraries.keeper(stack[0].library if stack else "")
+            keeper = (
+                "CANN" if key.by_cann else frameworks.owner_of(stack[0].library if stack else "")
+            )
             kind = kind_name(key.kind)
             site = self._sites[name, outcome] = Site(
                 kind,

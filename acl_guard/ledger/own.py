@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
-from acl_guard.frameworks.torch import running_torch_npu
+from acl_guard import frameworks
 from acl_guard.ledger import decode, folder
 from acl_guard.ledger.findings import read_coverage, read_findings
 from acl_guard.ledger.model import Coverage, Finding, Group, Site
@@ -33,7 +33,7 @@ def snapshot(*, ask_torch: bool = True) -> Snapshot:
     """What this process holds now, through guards or any other code."""
     loader.watch()
     if ask_torch:
-        _note_torch_memory()
+        _note_frameworks_memory()
     whole = decode.read_snapshot(
         ledger_id(), header(), sys.maxsize, _names(), ledger.own_names, alive=True
     )
@@ -43,6 +43,16 @@ def snapshot(*, ask_torch: bool = True) -> Snapshot:
 def step() -> None:
     """Mark the end of an iteration, so that reports can give growth per step."""
     ledger.step()
+
+
+def used_devices() -> list[int]:
+    """The index of each device that the process has used."""
+    return [index for index, device in enumerate(header().devices) if device.used]
+
+
+def running_frameworks() -> list[tuple[frameworks.Framework, int]]:
+    """Each framework that has started, beside each of `used_devices`."""
+    return [(framework, index) for framework in frameworks.running() for index in used_devices()]
 
 
 def coverage() -> Coverage:
@@ -97,11 +107,9 @@ def _names_of(_ledger_id: str) -> Names:
     return Names(resolve_native=False)
 
 
-def _note_torch_memory() -> None:
-    """Put torch's counters where every reader finds them. Asking must not start torch's NPU."""
-    if (npu := running_torch_npu()) is None:
-        return
-    for index, device in enumerate(header().devices):
-        if device.used:
-            device.torch_allocated = npu.memory_allocated(index)
-            device.torch_reserved = npu.memory_reserved(index)
+def _note_frameworks_memory() -> None:
+    """Put their counters where every reader finds them."""
+    for framework, index in running_frameworks():
+        device, memory = header().devices[index], framework.memory(index)
+        setattr(device, framework.allocated_figure, memory.allocated)
+        setattr(device, framework.reserved_figure, memory.reserved)

@@ -17,8 +17,8 @@ import numpy as np
 
 from acl_guard.errors import InputError
 from acl_guard.ledger import codec, schema
-from acl_guard.ledger.history import DEVICE_FIGURES, Floats, History, Integers
-from acl_guard.ledger.model import Site
+from acl_guard.ledger.history import Floats, History, Integers
+from acl_guard.ledger.model import DEVICE_FIGURES, Site
 from acl_guard.ledger.snapshot import Snapshot
 
 _MAGIC = b"SQLite format 3\0"

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from acl_guard import frameworks
 from acl_guard.analysis import ranks
-from acl_guard.analysis.capacity import TORCH_KIND
 from acl_guard.analysis.ranks import Spread
 from acl_guard.ledger.model import Group, Process, Site, is_memory
 from acl_guard.report.escape import printable
@@ -87,8 +87,8 @@ def facts(same: Sequence[Growth]) -> Iterator[str]:
         yield f"kept on purpose: {site.held}"
     if site.indirect:
         yield "an allocator acquired it, so the stack shows only what made that allocator grow"
-    if group.kind == TORCH_KIND:
-        yield "tensors are being kept; torch_npu.npu.memory._record_memory_history() shows which"
+    if framework := frameworks.BY_TENSOR_KIND.get(group.kind):
+        yield f"tensors are being kept; {framework.tensor_advice}"
 
 
 def outlier_notes(spreads: Iterable[Spread]) -> list[str]:
@@ -154,8 +154,8 @@ def quantity(kind: str, amount: float) -> str:
 
 def kind_name(kind: str) -> str:
     """Such as `device memory` or `stream count`."""
-    if kind == TORCH_KIND:
-        return "memory in torch's tensors"
+    if framework := frameworks.BY_TENSOR_KIND.get(kind):
+        return f"memory in {framework.title}'s tensors"
     return kind.replace("_", " ") + ("" if is_memory(kind) else " count")
 
 

@@ -15,6 +15,7 @@ import jinja2
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
+from acl_guard import frameworks
 from acl_guard.analysis import capacity, growth, ranks
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.analysis.ranks import Spread
@@ -118,9 +119,12 @@ def _usage(verdict: Verdict, histories: Sequence[History]) -> dict[str, charts.F
     return {
         "Device memory": of_kind("device_memory"),
         "Free device memory, as the runtime gives it": of_devices(free_bytes=""),
-        "Memory in torch's allocator": of_devices(
-            torch_allocated="allocated", torch_reserved="reserved"
-        ),
+        **{
+            f"Memory in {one.title}'s allocator": of_devices(
+                **{one.allocated_figure: "allocated", one.reserved_figure: "reserved"}
+            )
+            for one in frameworks.ALL
+        },
         "Streams": of_kind("stream"),
         "Events": of_kind("event"),
         "Pinned host memory": of_kind("host_memory"),

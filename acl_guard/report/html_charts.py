@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from acl_guard import frameworks
 from acl_guard.analysis import capacity, ranks
-from acl_guard.analysis.capacity import TORCH_KIND
 from acl_guard.analysis.growth import Growth
 from acl_guard.analysis.ranks import Spread
 from acl_guard.ledger.history import Floats, History
@@ -74,8 +74,10 @@ def growing_site(same: Sequence[Growth], histories: Sequence[History]) -> Figure
     traces = []
     for n, history in enumerate(histories):
         process = history.latest.process
-        if site.kind == TORCH_KIND:
-            allocated = [figures["torch_allocated"] for figures in history.devices.values()]
+        if framework := frameworks.BY_TENSOR_KIND.get(site.kind):
+            allocated = [
+                figures[framework.allocated_figure] for figures in history.devices.values()
+            ]
             values = np.nansum([np.zeros(len(history)), *allocated], axis=0)
         else:
             values = history.amounts(lambda other: ranks.common(other) in parts)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from acl_guard import frameworks
 from acl_guard.analysis import ranks
 from acl_guard.analysis.leaks import Verdict, describe
 from acl_guard.errors import code_name
@@ -21,8 +22,9 @@ from acl_guard.units import format_size
 _Item = TypeVar("_Item")
 _MOST_SHOWN = 10
 _MOST_CALLERS = 3
+_FRAMEWORKS = "|".join(package for one in frameworks.ALL for package in one.packages)
 _PLUMBING = re.compile(
-    r"<frozen |-packages/(torch|torch_npu|_?pytest|pluggy|wrapt|hypothesis)/|/bin/pytest$"
+    rf"<frozen |-packages/({_FRAMEWORKS}|_?pytest|pluggy|wrapt|hypothesis)/|/bin/pytest$"
     r"|/python3\.\d+/(?!site-packages/|dist-packages/)"
 )
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import functools
 import gc
 import itertools
 import math
-import os
-import sys
 import threading
 import time
 import warnings
@@ -21,13 +18,15 @@ from typing import Any, TypeVar, overload
 from acl_guard.analysis import suppressions as rules
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.errors import LeakError
+from acl_guard.frameworks import is_any_imported
 from acl_guard.guards import release
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Finding, Group
 from acl_guard.ledger.snapshot import largest_first, merge
 from acl_guard.runtime import ledger, loader
+from acl_guard.runtime.process import ProcessLocal
 from acl_guard.scopes.blocks import Block, open_blocks, take_innermost
-from acl_guard.testing import torch
+from acl_guard.testing import census
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LettingGo = Callable[[], AbstractContextManager[object]]
@@ -38,11 +37,17 @@ _BLINDING = ("lost-records", "lost-hooks", "unknown-function")
 CLEAN = Verdict()
 """What a gate gives when there was nothing to look at."""
 
-_first_torch_mark = functools.cache(torch.mark)
 _numbers = itertools.count()
-_open: dict[int, Gate] = {}
-_lock = threading.RLock()
 _has_warned_of: set[str] = set()
+
+
+class _OpenGates(ProcessLocal):
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.open: dict[int, Gate] = {}
+
+
+_gates = _OpenGates()
 
 
 class Gate:
@@ -63,21 +68,21 @@ class Gate:
         self._unrelated: dict[int, Gate] = {}
         self._findings: dict[object, Finding] = {}
         self._end: float = math.inf
-        self._torch_start = _mark_torch()
-        self._torch_left: torch.Mark | None = None
-        self._torch_away: list[tuple[torch.Mark, torch.Mark]] = []
-        with _lock:
+        self._census_start = census.mark()
+        self._census_left: census.Mark | None = None
+        self._census_away: list[tuple[census.Mark, census.Mark]] = []
+        with _gates.lock:
             self.block = Block(gate=self.number)
-            if _open:
+            if _gates.open:
                 self._meet_open_gates()
-            _open[self.number] = self
+            _gates.open[self.number] = self
             self._bounds: list[int] = [ledger.open_gate()]
             """The serials at which it opened, looked away, looked back, and so on."""
 
     def suspend(self) -> None:
         """Look away, as while a generator's consumer runs. Tasks started in it are still seen."""
         self.block.suspend()
-        self._torch_left = _mark_torch()
+        self._census_left = census.mark()
         self._bounds.append(ledger.open_gate())
         if own.header().last_finding > self._bounds[-2]:
             self._note_findings()  # The ledger may have forgotten them by the end.
@@ -89,7 +94,7 @@ class Gate:
             self._bounds.append(now)
         else:
             self._bounds.pop()
-        self._end_torch_absence()
+        self._end_absence()
         self.block.resume()
 
     def close(self, letting_go: _LettingGo = contextlib.nullcontext) -> Verdict:
@@ -97,8 +102,9 @@ class Gate:
         self.block.leave()
         verdict = CLEAN
         try:
-            has_news = ledger.anything_since(self._bounds[0]) or "torch_npu" in sys.modules
-            if (has_news or self._strict) and _open.get(self.number) is self:  # Not after a fork.
+            has_news = ledger.anything_since(self._bounds[0]) or is_any_imported()
+            # A forked child does not judge its parent's gate.
+            if (has_news or self._strict) and _gates.open.get(self.number) is self:
                 verdict = self._judge(letting_go)
             elif release.is_behind():  # An older guard, or a view of one, was dropped.
                 release.drain(0)
@@ -112,17 +118,17 @@ class Gate:
         self._retire(left_nothing=False)
 
     def _retire(self, *, left_nothing: bool) -> None:
-        with _lock:
-            if _open.pop(self.number, None) and self._unrelated:
+        with _gates.lock:
+            if _gates.open.pop(self.number, None) and self._unrelated:
                 self._end = own.header().serial
                 for other in self._unrelated.values() if left_nothing else ():
                     other._unrelated.pop(self.number, None)
                 self._unrelated = {}
 
     def _meet_open_gates(self) -> None:
-        for number in _open.keys() - {block.gate for block in open_blocks()}:
-            self._unrelated[number] = _open[number]
-            _open[number]._unrelated[self.number] = self
+        for number in _gates.open.keys() - {block.gate for block in open_blocks()}:
+            self._unrelated[number] = _gates.open[number]
+            _gates.open[number]._unrelated[self.number] = self
 
     def _sees(self, gate: int, serial: int) -> bool:
         if bisect.bisect_left(self._bounds, serial) % 2 == 0:
@@ -135,14 +141,14 @@ class Gate:
         for finding in own.findings_since(self._bounds[0], self._sees):
             self._findings[(finding.code, *finding.sites.items())] = finding
 
-    def _end_torch_absence(self) -> None:
-        if self._torch_left and "torch_npu" in sys.modules:
-            self._torch_away.append((self._torch_left, torch.mark()))
-        self._torch_left = None
+    def _end_absence(self) -> None:
+        if self._census_left and is_any_imported():
+            self._census_away.append((self._census_left, census.mark()))
+        self._census_left = None
 
     def _look(self, tensors: Sequence[Group] = ()) -> Verdict:
         release.drain()
-        with _lock:  # Or an unrelated gate could retire between the read and `_sees`.
+        with _gates.lock:  # Or an unrelated gate could retire between the read and `_sees`.
             groups = own.groups_within(self._bounds, self._sees)
             if len(self._bounds) > 1:
                 groups = merge(groups + own.groups_within(self._bounds[1:], self._sees))
@@ -155,10 +161,10 @@ class Gate:
 
     def _judge(self, letting_go: _LettingGo) -> Verdict:
         verdict = self._look()
-        if _has_open(verdict) or "torch_npu" in sys.modules:
+        if _has_open(verdict) or is_any_imported():
             with letting_go():
-                self._end_torch_absence()
-                tensors = torch.leaks_since(self._torch_start, self._torch_away)
+                self._end_absence()
+                tensors = census.leaks_since(self._census_start, self._census_away)
                 if _has_open(self._look()):
                     collect_garbage()  # A view, or what releases in `__del__`, may be in a cycle.
                 verdict = self._look(tensors)
@@ -191,14 +197,6 @@ def new_doubts() -> list[str]:
     codes = gaps.keys() - {*_BLINDING, "guards-only", *_has_warned_of}
     _has_warned_of.update(codes)
     return [f"{gaps[code]}." for code in sorted(codes)]
-
-
-def _mark_torch() -> torch.Mark:
-    """Until torch_npu is imported it holds nothing, so one mark does for every gate."""
-    if "torch_npu" in sys.modules:
-        _first_torch_mark.cache_clear()
-        return torch.mark()
-    return _first_torch_mark()
 
 
 def _has_open(verdict: Verdict) -> bool:
@@ -273,13 +271,3 @@ def no_leaks(strict: Any = False) -> Any:
     if isinstance(strict, int):
         return _NoLeaks(strict=bool(strict))
     return _NoLeaks(strict=False)(strict)
-
-
-def _forget_parent() -> None:
-    global _lock
-    _lock = threading.RLock()
-    _open.clear()
-    _first_torch_mark.cache_clear()
-
-
-os.register_at_fork(after_in_child=_forget_parent)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from acl_guard import frameworks
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.errors import InputError, LeakError
 from acl_guard.guards import pools, release
@@ -15,7 +16,7 @@ from acl_guard.ledger import own
 from acl_guard.ledger.model import Group, Site
 from acl_guard.ledger.snapshot import merge
 from acl_guard.report.text import format_group, plural
-from acl_guard.testing import torch
+from acl_guard.testing import census
 from acl_guard.testing.gate import Gate, collect_garbage, describe, suppress
 from acl_guard.testing.sweep import check_callable, run_once
 from acl_guard.units import format_size
@@ -34,7 +35,7 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
     warmup = whole_number(warmup, "warmup=")
     if not whole_number(repeats, "repeats="):
         raise InputError("repeats= must be at least 1, or nothing is checked.")
-    gate, start = Gate(), torch.mark()
+    gate, start = Gate(), census.mark()
     try:
         most = _totals(warm := _held(start, Counter()))
         for _ in range(warmup):
@@ -61,7 +62,7 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
         raise _growth_error(excess, warm, held, repeats)
 
 
-def _held(start: torch.Mark, expected: Counter[tuple[str, str]]) -> list[Group]:
+def _held(start: census.Mark, expected: Counter[tuple[str, str]]) -> list[Group]:
     """What the process holds. Garbage is collected only if that is more than `expected`."""
     if _totals(groups := _open_groups(start)) - expected:
         collect_garbage()
@@ -69,17 +70,21 @@ def _held(start: torch.Mark, expected: Counter[tuple[str, str]]) -> list[Group]:
     return groups
 
 
-def _open_groups(start: torch.Mark) -> list[Group]:
+def _open_groups(start: census.Mark) -> list[Group]:
     """Without the events of pools, which fill slowly and have a bound of their own."""
     release.drain()
     now = own.snapshot()
     groups = [group for group in now.by_site() if group.site.held != HELD_REASON]
-    verdict = suppress(Verdict(leaks=groups + torch.leaks_since(start)))
+    verdict = suppress(Verdict(leaks=groups + census.leaks_since(start)))
     if verdict.suppressed:
         return verdict.leaks
-    # Only torch's total covers the tensors of `keep` blocks.
-    totals = ((device.index, device.torch_allocated) for device in now.devices)
-    return verdict.leaks + [Group(Site("torch_memory", (), at), 1, n) for at, n in totals if n]
+    # Only a framework's total covers the tensors of `keep` blocks.
+    return verdict.leaks + [
+        Group(Site(framework.tensor_kind, (), device.index), 1, nbytes)
+        for framework in frameworks.ALL
+        for device in now.devices
+        if (nbytes := getattr(device, framework.allocated_figure))
+    ]
 
 
 def _totals(groups: list[Group]) -> Counter[tuple[str, str]]:

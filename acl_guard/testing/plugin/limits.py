@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pytest
 
 from acl_guard.errors import InputError
-from acl_guard.frameworks.torch import running_torch_npu
 from acl_guard.guards import release
 from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
@@ -46,9 +44,9 @@ class Limits:
     def resume(self) -> None:
         """Start to follow. What has come or gone since `suspend` is not the test's."""
         release.drain()
-        for npu, device in _torch_devices() if "device_memory" in self._bounds else ():
-            npu.empty_cache()  # Or a cache that earlier tests filled would serve this one.
-            npu.reset_peak_memory_stats(device)
+        if "device_memory" in self._bounds:  # A cache that earlier tests filled must not serve it.
+            for framework, device in own.running_frameworks():
+                framework.reset_peak(device)
         ledger.reset_peaks()
         self._others = {meter: now - self._held[meter] for meter, now, _ in self._read_meters()}
 
@@ -76,10 +74,11 @@ class Limits:
                 yield (name, "ledger"), usage.bytes, usage.peak_bytes
             else:
                 yield (name, "ledger"), usage.count, usage.peak_count
-        if "device_memory" in self._bounds:  # Tensors may fit in segments that torch has already.
-            now = sum(npu.memory_allocated(device) for npu, device in _torch_devices())
-            peak = sum(npu.max_memory_allocated(device) for npu, device in _torch_devices())
-            yield ("device_memory", "torch"), now, peak
+        if "device_memory" in self._bounds:  # Tensors may fit in segments that are cached already.
+            running = own.running_frameworks()
+            now = sum(framework.memory(device).allocated for framework, device in running)
+            peak = sum(framework.peak_allocated(device) for framework, device in running)
+            yield ("device_memory", "frameworks"), now, peak
 
 
 def _read_bound(name: str, value: object) -> int:
@@ -88,13 +87,6 @@ def _read_bound(name: str, value: object) -> int:
     if isinstance(value, str) and name.endswith("_memory"):
         return parse_size(value)
     return whole_number(value, f"{name}=")
-
-
-def _torch_devices() -> list[tuple[Any, int]]:
-    """`torch.npu` beside each device that is in use. Asking must not start torch's NPU."""
-    if (npu := running_torch_npu()) is None:
-        return []
-    return [(npu, index) for index, device in enumerate(own.header().devices) if device.used]
 
 
 def _amount(name: str, amount: int) -> str:

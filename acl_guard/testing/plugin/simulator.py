@@ -88,7 +88,7 @@ def _restore(item: pytest.Item, settings: dict[str, Any]) -> None:
     except InputError:
         # The chip was changed, which takes closed devices: so the open ones are this test's.
         release.drain()
-        for index, device in enumerate(own.header().devices):
-            if device.used and calls.call("aclrtResetDeviceForce", index):
+        for index in own.used_devices():
+            if calls.call("aclrtResetDeviceForce", index):
                 calls.call("aclrtResetDevice", index)
         sim.configure(**settings)
