@@ -20,11 +20,12 @@ from acl_guard.analysis import capacity, ranks, sums, trend, working
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.analysis.suppressions import Suppression
 from acl_guard.ledger.history import Floats, History
-from acl_guard.ledger.model import Group, Process, Site
+from acl_guard.ledger.model import Group, Process, Site, in_bytes, is_memory
 from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.runtime.tables import Resource, kinds_that_take
 from acl_guard.units import format_size
 
-_FILL_A_DEVICE = {"device_memory", *frameworks.BY_TENSOR_KIND}
+_FILL_A_DEVICE = {*kinds_that_take(Resource.DEVICE_MEMORY), *frameworks.BY_TENSOR_KIND}
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Growth:
     """If not, it is too new or too erratic to be called growth yet."""
     parts: frozenset[Site] = frozenset()
     """The `ranks.common` of each site that was added up. The group has what they share."""
+
+    @property
+    def in_bytes(self) -> bool:
+        """Whether its rates are in bytes."""
+        return in_bytes(self.group.kind, self.group.peak_bytes)
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,11 @@ def study(history: History) -> Study:
             others = _large_rise(time, used - history.on_device("device_memory", index))
             if others and (total := _large_rise(time, used)):
                 untracked[index] = min(others, total)
-    resident = 0 if "host_memory" in kinds else _large_rise(time, history.rss)
+    resident = (
+        0
+        if kinds.intersection(kinds_that_take(Resource.HOST_MEMORY))
+        else _large_rise(time, history.rss)
+    )
     return Study(history.latest, end, tuple(growth), tuple(untracked.items()), resident)
 
 
@@ -205,7 +215,10 @@ def _growth(
 
 def _with_limit(one: Growth, every: Sequence[Growth], history: History, end: int) -> Growth:
     kind, index = one.group.kind, one.group.site.device
-    pace = sum(g.per_hour for g in every if (g.group.kind, g.group.site.device) == (kind, index))
+    if is_memory(kind) and not one.in_bytes:  # Nobody knows how much room it takes.
+        return one
+    rivals = (g for g in every if (g.group.kind, g.group.site.device) == (kind, index))
+    pace = sum(g.per_hour for g in rivals if g.in_bytes == one.in_bytes)
     recent = slice(end - max(end // 20, 1), end)  # It is a peak that meets the limit.
     figures = history.devices.get(-1 if index is None else index, {})
     spare = 0.0

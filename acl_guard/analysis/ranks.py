@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from acl_guard.analysis.capacity import amount
-from acl_guard.ledger.model import Finding, Group, Process, Site, is_memory
+from acl_guard.ledger.model import Finding, Group, Process, Site, in_bytes
 from acl_guard.ledger.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -21,6 +20,7 @@ class Spread:
 
     site: Site
     amounts: dict[Process, int]
+    in_bytes: bool
 
     @property
     def typical(self) -> int:
@@ -30,7 +30,7 @@ class Spread:
     @property
     def outliers(self) -> list[Process]:
         """The few that hold far more than the rest, largest first."""
-        bar = 2 * self.typical + (2**20 if is_memory(self.site.kind) else 8)
+        bar = 2 * self.typical + (2**20 if self.in_bytes else 8)
         above = [process for process, held in self.amounts.items() if held > bar]
         few = len(above) <= max(len(self.amounts) // 4, 1)
         return sorted(above, key=lambda process: -self.amounts[process]) if few else []
@@ -57,16 +57,22 @@ def spreads(snapshots: Sequence[Snapshot]) -> dict[Site, Spread]:
     running = [s for s in snapshots if s.has_activity and s.process.state != "exited"]
     ranked = [snapshot for snapshot in running if snapshot.process.rank is not None]
     peers = ranked or running
-    amounts: dict[Site, list[int]] = {}
+    totals: dict[Site, tuple[list[int], list[int]]] = {}
     for n, snapshot in enumerate(peers):
         for group in snapshot.by_site():
             site = common(group.site)
-            row = amounts.get(site) or amounts.setdefault(site, [0] * len(peers))
-            row[n] += amount(group)
+            if site not in totals:
+                totals[site] = [0] * len(peers), [0] * len(peers)
+            counts, nbytes = totals[site]
+            counts[n] += group.count
+            nbytes[n] += group.bytes
     processes = [snapshot.process for snapshot in peers]
-    return {
-        site: Spread(site, dict(zip(processes, row, strict=True))) for site, row in amounts.items()
-    }
+    found = {}
+    for site, (counts, nbytes) in totals.items():
+        has_size = in_bytes(site.kind, max(nbytes))
+        amounts = dict(zip(processes, nbytes if has_size else counts, strict=True))
+        found[site] = Spread(site, amounts, has_size)
+    return found
 
 
 def name(process: Process) -> str:

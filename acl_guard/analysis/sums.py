@@ -9,15 +9,15 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import numpy as np
 
 from acl_guard.ledger.history import History, Integers
-from acl_guard.ledger.model import Frame, Site, is_memory
+from acl_guard.ledger.model import Frame, Site
 
 Rows = list[int]
-"""Sites of one kind, by their place in `History.sites`."""
+"""Sites of one kind and unit, by their place in `History.sites`."""
 
 
 def amounts(history: History, rows: Rows, end: int) -> Integers:
     """A row of bytes or counts for each site."""
-    table = history.bytes if is_memory(history.sites[rows[0]].kind) else history.counts
+    table = history.bytes if history.in_bytes[rows[0]] else history.counts
     return table[rows, :end]
 
 
@@ -70,7 +70,7 @@ def _grouped(history: History, rows: Iterable[int], key: Callable[[Site], Hashab
     groups = defaultdict(list)
     for row in rows:
         site = history.sites[row]
-        groups[site.kind, site.device, site.held, key(site)].append(row)
+        groups[site.kind, history.in_bytes[row], site.device, site.held, key(site)].append(row)
     return [group for group in groups.values() if len(group) > 1]
 
 

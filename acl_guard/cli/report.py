@@ -150,6 +150,7 @@ def _spread_to_json(spread: ranks.Spread) -> dict[str, Any]:
     return {
         "kind": spread.site.kind,
         "stack": stack_to_json(spread.site.stack),
+        "unit": "bytes" if spread.in_bytes else "handles",
         "min": min(amounts.values()),
         "median": spread.typical,
         "max": max(amounts.values()),

@@ -11,15 +11,17 @@ from acl_guard.doctor.runs import RESTART_ADVICE
 from acl_guard.ledger.model import Group, Shortage
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report.text import format_amount
+from acl_guard.runtime.tables import KIND_ROWS, KINDS, Resource, resource_behind
 from acl_guard.units import format_duration, format_size
 
-_SHORTAGES = {
-    "stream": "streams-exhausted",
-    "event": "events-exhausted",
-    "notify": "notifies-exhausted",
-    "host_memory": "host-out-of-memory",
+_CAUSES: dict[int | None, str] = {
+    Resource.STREAMS: "streams-exhausted",
+    Resource.EVENTS: "events-exhausted",
+    Resource.NOTIFIES: "notifies-exhausted",
+    Resource.HOST_MEMORY: "host-out-of-memory",
+    Resource.DEVICE_MEMORY: "device-out-of-memory",
 }
-_BY_CODE = {207007: "event", 207008: "stream", 207009: "notify"}
+_SOME_RESOURCE = 207005  # Usually streams, but the driver gives it for other IDs too.
 _MISUSES = {
     "no-context": ("no-context", "Set the device or the context on each thread that uses ACL."),
     "wrong-context": ("wrong-context", "Make the context that created the stream current first."),
@@ -76,11 +78,10 @@ def misuse(snapshot: Snapshot, codes: Container[str]) -> Finding | None:
 
 def _shortage(shortage: Shortage) -> Finding:
     request = shortage.request
-    kind = _BY_CODE.get(shortage.code, request.kind)
-    is_memory = shortage.code in (207001, 207018)
-    cause = _SHORTAGES.get(kind, "device-out-of-memory" if is_memory else "other")
-    if shortage.code == 207005 and cause == "other":
-        cause = "streams-exhausted"
+    cause = _CAUSES.get(resource_behind(shortage.code, request.site.function), "other")
+    takes = KIND_ROWS[KINDS.get(request.kind, 0)].takes
+    if shortage.code == _SOME_RESOURCE and takes in (Resource.EVENTS, Resource.NOTIFIES):
+        cause = _CAUSES[takes]
     asked = f" for {format_size(request.bytes)}" if request.bytes else ""
     summary = f"{request.site.function or 'A request'}{asked} failed with {shortage.code}"
     holders = (at(group.stack, _holding(group)) for group in shortage.holders[:_SHOWN_HOLDERS])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from acl_guard.ledger.model import Group, Site, is_memory
+from acl_guard.ledger.model import Group, Site, in_bytes, is_memory
 from acl_guard.ledger.snapshot import Snapshot, largest_first
 
 Floats = NDArray[np.float64]
@@ -55,14 +56,22 @@ class History:
             process, float(self.time[n]), tuple(largest_first(groups)), step=int(self.step[n])
         )
 
-    def amounts(self, wanted: Callable[[Site], bool]) -> Floats:
-        """What the wanted sites had open together: bytes of memory, or else a count."""
+    @functools.cached_property
+    def in_bytes(self) -> list[bool]:
+        """For each of `sites`, whether it is measured in bytes."""
+        peaks = zip(self.sites, self.bytes.max(axis=1), strict=True)
+        return [in_bytes(site.kind, peak) for site, peak in peaks]
+
+    def amounts(self, wanted: Callable[[Site], bool], *, in_bytes: bool) -> Floats:
+        """What the wanted sites had open together, in bytes or else in handles."""
         total = np.zeros(len(self))
-        for row, site in enumerate(self.sites):
+        for site, values in zip(self.sites, self.bytes if in_bytes else self.counts, strict=True):
             if not site.reclaimed and wanted(site):
-                total += self.bytes[row] if is_memory(site.kind) else self.counts[row]
+                total += values
         return total
 
     def on_device(self, kind: str, index: int | None) -> Floats:
-        """The `amounts` of one kind on one device."""
-        return self.amounts(lambda site: (site.kind, site.device) == (kind, index))
+        """The `amounts` of one kind on one device, in that kind's unit."""
+        return self.amounts(
+            lambda site: (site.kind, site.device) == (kind, index), in_bytes=is_memory(kind)
+        )

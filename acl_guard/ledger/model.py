@@ -5,6 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Literal, NamedTuple
 
+from acl_guard.runtime.tables import KIND_ROWS
+
+_IN_BYTES = {kind.name: kind.in_bytes for kind in KIND_ROWS}
+
 
 class Frame(NamedTuple):
     """One frame of a stack. Native code has a `library`, and line 0 without debug information."""
@@ -20,8 +24,16 @@ Stack = tuple[Frame, ...]
 
 
 def is_memory(kind: str) -> bool:
-    """Whether handles of this kind are measured in bytes."""
-    return kind.endswith("memory")
+    """Whether the table of kinds measures this one in bytes."""
+    return _IN_BYTES.get(kind, False)
+
+
+def in_bytes(kind: str, nbytes: float) -> bool:
+    """Whether handles that have held `nbytes` are measured in bytes, and not by their number.
+
+    Imported memory has no size here. A kind that the table lacks goes by its bytes alone.
+    """
+    return bool(nbytes) and _IN_BYTES.get(kind, True)
 
 
 class Site(NamedTuple):

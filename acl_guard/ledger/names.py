@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from acl_guard import frameworks
 from acl_guard.ledger import libraries, symbols
-from acl_guard.ledger.model import Frame, Site, Stack
+from acl_guard.ledger.model import Frame, Site, Stack, is_memory
 from acl_guard.runtime import layout
 from acl_guard.runtime.layout import NAME_SIZE, PEAKS_AT
 from acl_guard.runtime.tables import FUNCTION_NAMES, KIND_NAMES, NO_DEVICE, Flag
@@ -71,7 +71,7 @@ class Names:
                 function=function_name(key.function),
                 label=label,
                 held=reason or keeper,
-                indirect=bool(keeper) and kind.endswith("_memory"),
+                indirect=bool(keeper) and is_memory(kind),
                 reclaimed=bool(outcome & Flag.RECLAIMED),
                 note=next((note for flag, note in _NOTES.items() if outcome & flag), ""),
             )

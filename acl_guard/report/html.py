@@ -16,12 +16,12 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from acl_guard import frameworks
-from acl_guard.analysis import capacity, growth, ranks
+from acl_guard.analysis import growth, ranks
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.analysis.ranks import Spread
 from acl_guard.ledger import recording
 from acl_guard.ledger.history import Floats, History
-from acl_guard.ledger.model import Group, Site
+from acl_guard.ledger.model import Group, Site, in_bytes
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report import growth as words
 from acl_guard.report import html_charts as charts
@@ -135,11 +135,17 @@ def _usage(verdict: Verdict, histories: Sequence[History]) -> dict[str, charts.F
     }
 
 
-def _merged(groups: Iterable[Group]) -> list[tuple[Site, int, list[Group]]]:
+def _merged(groups: Iterable[Group]) -> list[tuple[Site, bool, int, list[Group]]]:
+    """Each site, whether it is measured in bytes, its total, and its groups."""
     merged = defaultdict(list)
     for group in groups:
         merged[ranks.common(group.site)].append(group)
-    return [(site, sum(map(capacity.amount, same)), same) for site, same in merged.items()]
+    rows = []
+    for site, same in merged.items():
+        nbytes, count = sum(g.bytes for g in same), sum(g.count for g in same)
+        has_size = in_bytes(site.kind, nbytes)
+        rows.append((site, has_size, nbytes if has_size else count, same))
+    return rows
 
 
 def _template() -> jinja2.Template:

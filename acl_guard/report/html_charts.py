@@ -80,9 +80,11 @@ def growing_site(same: Sequence[Growth], histories: Sequence[History]) -> Figure
             ]
             values = np.nansum([np.zeros(len(history)), *allocated], axis=0)
         else:
-            values = history.amounts(lambda other: ranks.common(other) in parts)
+            values = history.amounts(
+                lambda other: ranks.common(other) in parts, in_bytes=first.in_bytes
+            )
         traces.append(_line(history, values, _name(process), _colour(n, process.id in growing)))
-    figure = _figure(traces, is_memory(site.kind))
+    figure = _figure(traces, first.in_bytes)
     onset = float(_clock(np.array([first.onset]))[0])
     line = {"color": _ALARM, "dash": "dot", "width": 1}
     figure["layout"] |= {
@@ -124,7 +126,7 @@ def by_rank(spread: Spread, marked: set[str]) -> Figure:
             "line": {"color": colours, "width": 1},  # Among thousands, a bar is under a pixel wide.
         },
     }
-    figure = _figure([bars], is_memory(spread.site.kind))
+    figure = _figure([bars], spread.in_bytes)
     ticks = list(enumerate(spread.amounts))[:: len(spread.amounts) // 9 + 1]
     figure["layout"] |= {
         "xaxis": {"tickvals": [n for n, _ in ticks], "ticktext": [_name(p) for _, p in ticks]},

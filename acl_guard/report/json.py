@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from acl_guard.analysis.leaks import Verdict
-from acl_guard.ledger.model import Finding, Group, Shortage, Stack, is_memory
+from acl_guard.ledger.model import Finding, Group, Shortage, Stack
 
 if TYPE_CHECKING:
     from acl_guard.analysis.growth import Growth
@@ -49,7 +49,7 @@ def _growth_to_json(growth: Growth) -> dict[str, Any]:
         "host": growth.process.host,
         "attempt": growth.process.attempt,
         "sites": max(len(growth.parts), 1),
-        "unit": "bytes" if is_memory(growth.group.kind) else "handles",
+        "unit": "bytes" if growth.in_bytes else "handles",
         "onset": growth.onset,
         "onset_step": growth.onset_step,
         "rate_per_hour": growth.per_hour,

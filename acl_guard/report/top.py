@@ -10,6 +10,7 @@ from rich.text import Text
 
 from acl_guard.analysis import capacity
 from acl_guard.analysis.capacity import Card, Holder
+from acl_guard.ledger.model import is_memory
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report.escape import printable
 from acl_guard.report.growth import quantity
@@ -43,11 +44,13 @@ def _heading(card: Card) -> Text:
     heading = Text().append(printable(f"Device {card.physical} {chip}".rstrip()), "bold")
     for kind, name in _KINDS.items():
         used, limit = card.tracked(kind), card.limit(kind)
-        heading.append(f"   {name} {quantity(kind, used)}")
+        heading.append(f"   {name} {quantity(is_memory(kind), used)}")
         if limit:
             share = used / limit
             colour = "bold red" if share >= 0.9 else "yellow" if share >= 0.75 else "green"
-            heading.append(f" of {quantity(kind, limit)} ").append(f"({share:.0%})", colour)
+            heading.append(f" of {quantity(is_memory(kind), limit)} ").append(
+                f"({share:.0%})", colour
+            )
     return heading
 
 
@@ -68,7 +71,7 @@ def _table(holders: Sequence[Holder]) -> Table:
             str(process.pid),
             "-" if process.rank is None else str(process.rank),
             process.state + ("" if holder.snapshot.coverage.complete else " (partly seen)"),
-            *(quantity(kind, holder.amount(kind)) for kind in (*_KINDS, "host_memory")),
+            *(quantity(is_memory(kind), holder.amount(kind)) for kind in (*_KINDS, "host_memory")),
             printable(process.program[:60]),
             format_site(holder.groups[0].stack) if holder.groups else "",
         )

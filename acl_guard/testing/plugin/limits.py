@@ -12,19 +12,20 @@ from acl_guard.guards import release
 from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
 from acl_guard.runtime import ledger
-from acl_guard.runtime.tables import KINDS
+from acl_guard.runtime.tables import KIND_ROWS
 from acl_guard.units import format_size, parse_size
 
 
 def _keyword(kind: str) -> str:
-    if kind.endswith(("_memory", "owned")):
+    """The kind in the plural, if it has one."""
+    if kind.rpartition("_")[2] in ("memory", "owned"):
         return kind
     return f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
 
 
 _Meter = tuple[str, str]
 """A keyword, and who counts it."""
-_KINDS = {_keyword(kind): number for kind, number in KINDS.items()}
+_KINDS = {_keyword(kind.name): kind for kind in KIND_ROWS[1:]}
 
 
 class Limits:
@@ -69,8 +70,8 @@ class Limits:
     def _read_meters(self) -> Iterator[tuple[_Meter, int, int]]:
         """The process's use now and at its peak: of memory in bytes, and of the rest in handles."""
         for name in self._bounds:
-            usage = own.header().usage[_KINDS[name]]
-            if name.endswith("_memory"):
+            usage = own.header().usage[_KINDS[name].number]
+            if _KINDS[name].in_bytes:
                 yield (name, "ledger"), usage.bytes, usage.peak_bytes
             else:
                 yield (name, "ledger"), usage.count, usage.peak_count
@@ -84,13 +85,12 @@ class Limits:
 def _read_bound(name: str, value: object) -> int:
     if name not in _KINDS:
         raise InputError(f"it cannot bound {name!r}. The keywords are {', '.join(_KINDS)}.")
-    if isinstance(value, str) and name.endswith("_memory"):
+    if isinstance(value, str) and _KINDS[name].in_bytes:
         return parse_size(value)
     return whole_number(value, f"{name}=")
 
 
 def _amount(name: str, amount: int) -> str:
-    is_large_size = name.endswith("_memory") and amount >= 1024
-    if is_large_size:
-        return f"{format_size(amount)} ({amount:,} B)"
-    return f"{amount:,}" + " B" * name.endswith("_memory")
+    if not _KINDS[name].in_bytes:
+        return f"{amount:,}"
+    return f"{format_size(amount)} ({amount:,} B)" if amount >= 1024 else f"{amount:,} B"
