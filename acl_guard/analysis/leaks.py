@@ -5,12 +5,39 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from acl_guard import frameworks
 from acl_guard.analysis.suppressions import Suppression
-from acl_guard.ledger.model import Finding, Group, Process, Shortage
+from acl_guard.ledger.model import Finding, Group, Process, Shortage, Site, in_bytes
 from acl_guard.ledger.snapshot import Snapshot, largest_first
+
+
+@dataclass(frozen=True)
+class Growth:
+    """One site of one process that keeps growing. Rates are in bytes, or else in handles."""
+
+    group: Group
+    """What it had at the last sample that was judged."""
+    process: Process
+    onset: float
+    onset_step: int | None
+    per_hour: float
+    per_step: float | None
+    as_of: float
+    limit: int | None = None
+    seconds_left: float | None = None
+    """From `as_of` until the device runs out, at the pace of all this process's growth there."""
+    peers: int = 1
+    """How many processes of the job were judged."""
+    sure: bool = True
+    """If not, it is too new or too erratic to be called growth yet."""
+    parts: frozenset[Site] = frozenset()
+    """The `ranks.common` of each site that was added up. The group has what they share."""
+
+    @property
+    def in_bytes(self) -> bool:
+        """Whether its rates are in bytes."""
+        return in_bytes(self.group.kind, self.group.peak_bytes)
 
 
 @dataclass(frozen=True)
@@ -20,8 +47,7 @@ class Verdict:
     leaks: list[Group] = field(default_factory=list)
     held: list[Group] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    growth: list[Any] = field(default_factory=list)
-    """Each is a `growth.Growth`, whose module needs numpy."""
+    growth: list[Growth] = field(default_factory=list)
     shortages: list[Shortage] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from acl_guard.analysis.leaks import Growth
 from acl_guard.ledger.model import Finding, Group, Process, Site, in_bytes
 from acl_guard.ledger.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from acl_guard.analysis.growth import Growth
 
 
 @dataclass(frozen=True)

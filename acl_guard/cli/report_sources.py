@@ -16,7 +16,7 @@ from acl_guard.analysis import growth, ranks
 from acl_guard.analysis.growth import Study
 from acl_guard.errors import InputError
 from acl_guard.ledger import host, recording
-from acl_guard.ledger.history import History
+from acl_guard.ledger.recording import History
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report.growth import moment
 

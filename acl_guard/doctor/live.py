@@ -185,7 +185,7 @@ def _across_ranks(
         )
         advice = f"Check that all ranks make the same collective calls. {waiters[culprit].advice}"
         return replace(waiters[culprit], summary=summary, evidence=tuple(evidence), advice=advice)
-    fate, advice = {
+    state, advice = {
         "live": ("is in its script, not in an ACL call", _SEE_THE_SCRIPT),
         "exited": ("has exited", "Read that rank's console output for why it left early."),
         "killed": ("was killed or crashed", "Read that rank's console output, and dmesg."),
@@ -193,7 +193,7 @@ def _across_ranks(
     return Finding(
         "peer-rank-stuck",
         "likely",
-        f"Rank {culprit.rank} stopped first: it {fate}, while {len(waiters):,} other rank(s) wait"
+        f"Rank {culprit.rank} stopped first: it {state}, while {len(waiters):,} other rank(s) wait"
         " in the runtime.",
         tuple(evidence),
         advice.replace("PID", str(culprit.pid)),

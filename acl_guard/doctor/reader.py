@@ -76,7 +76,7 @@ class _Voice:
     time: float = 0
     in_error: bool = True
     block_ends: int = 1
-    """The last line that may belong to its latest error. A lone pasted line is one too."""
+    """The last line that may belong to its latest error. A single pasted line is one too."""
     exceptions: list[tuple[Signature, int, str, float]] = field(default_factory=list)
     """Python's line comes before the block that says whose error it is, and when."""
 

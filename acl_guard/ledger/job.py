@@ -57,7 +57,7 @@ class Job:
                 "Set ACL_GUARD_DIR to another."
             ) from None
         folder.hold(self._file)
-        # Where a process that cannot use the folder sends its pid. One is enough to spoil `clean`.
+        # Where a process that cannot use the folder sends its pid. One such rules out `clean`.
         self._losses = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._losses.bind(f"\0acl_guard-{self._id}")
 

@@ -209,3 +209,24 @@ class Coverage:
     def complete(self) -> bool:
         """Whether nothing is known to have been missed."""
         return not self.gaps
+
+
+@dataclass(frozen=True, repr=False)
+class State:
+    """All that is known of one process at one moment. `Snapshot` adds what can be done with it."""
+
+    process: Process
+    time: float
+    groups: tuple[Group, ...] = ()
+    """One for each site, largest first, the reclaimed included."""
+    findings: tuple[Finding, ...] = ()
+    coverage: Coverage = field(default_factory=Coverage)
+    step: int = 0
+    init_count: int = 0
+    devices: tuple[DeviceState, ...] = ()
+    shortages: tuple[Shortage, ...] = ()
+    calls: tuple[Call, ...] = ()
+    stream_ops: tuple[StreamOp, ...] = ()
+    """The latest steps in the ordering of streams, oldest first."""
+    stream_ops_complete: bool = True
+    """Whether `stream_ops` reaches back to the start of the process."""

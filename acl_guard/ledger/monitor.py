@@ -13,10 +13,11 @@ from pathlib import Path
 from acl_guard.errors import InputError, InputTypeError
 from acl_guard.ledger import own, recording
 from acl_guard.ledger.model import Process
-from acl_guard.ledger.writer import TakenError, Writer
+from acl_guard.ledger.store.samples import with_host_figures
+from acl_guard.ledger.store.writer import TakenError, Writer
 
 _log = logging.getLogger("acl_guard")
-_PATIENCE = 10.0  # Seconds that closing waits for a disk that does not answer.
+_CLOSE_TIMEOUT = 10.0  # Seconds that closing waits for a disk that does not answer.
 
 
 class Monitor:
@@ -59,7 +60,7 @@ class Monitor:
         """Take a last sample and stop. Closing again does nothing."""
         if not self.closed:
             self._stop.set()
-            self._thread.join(_PATIENCE)
+            self._thread.join(_CLOSE_TIMEOUT)
             atexit.unregister(self.close)
 
     def __enter__(self) -> Monitor:
@@ -80,7 +81,7 @@ class Monitor:
                     _log.warning("acl_guard lost a sample, and will keep trying: %s", error)
 
     def _sample(self, last: bool = False) -> None:
-        sample = recording.with_host_figures(own.snapshot())
+        sample = with_host_figures(own.snapshot())
         try:
             self._writer.append([sample], last=last)
         except TakenError:

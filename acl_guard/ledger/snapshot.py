@@ -4,40 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from acl_guard.ledger.model import (
-    Call,
-    Coverage,
-    DeviceState,
-    Finding,
-    Group,
-    Process,
-    Shortage,
-    Site,
-    StreamOp,
-)
+from acl_guard.ledger.model import Group, Site, State
 
 
 @dataclass(frozen=True, repr=False)
-class Snapshot:
+class Snapshot(State):
     """The handles of one process, by site. `len()` counts those that are open."""
-
-    process: Process
-    time: float
-    groups: tuple[Group, ...] = ()
-    """One for each site, largest first, the reclaimed included."""
-    findings: tuple[Finding, ...] = ()
-    coverage: Coverage = field(default_factory=Coverage)
-    step: int = 0
-    init_count: int = 0
-    devices: tuple[DeviceState, ...] = ()
-    shortages: tuple[Shortage, ...] = ()
-    calls: tuple[Call, ...] = ()
-    stream_ops: tuple[StreamOp, ...] = ()
-    """The latest steps in the ordering of streams, oldest first."""
-    stream_ops_complete: bool = True
-    """Whether `stream_ops` reaches back to the start of the process."""
 
     def __len__(self) -> int:
         return sum(group.count for group in self.by_site())
@@ -62,16 +36,16 @@ class Snapshot:
 
     def dump(self, path: str | os.PathLike[str]) -> None:
         """Save this snapshot as a recording with one sample."""
-        from acl_guard.ledger import recording
+        from acl_guard.ledger.store import writer  # It needs numpy and SQLite.
 
-        recording.dump(self, path)
+        writer.dump(self, path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Snapshot:
         """Read the last sample of a recording."""
-        from acl_guard.ledger import recording
+        from acl_guard.ledger.store import reader
 
-        return recording.load(path)
+        return reader.load(Snapshot, path)
 
 
 def merge(groups: Iterable[Group]) -> list[Group]:

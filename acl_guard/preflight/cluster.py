@@ -62,7 +62,7 @@ class Mount(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class ConfigMap:
-    """A map, or a lone value of one. Then it has no name, and `origin` is the file."""
+    """A map, or a single value of one. Then it has no name, and `origin` is the file."""
 
     origin: str
     data: dict[str, Any]
@@ -185,7 +185,7 @@ def _add_objects(cluster: Cluster, document: Any, origin: str) -> None:
 
 
 def _as_data(value: dict[str, Any], expected_key: str) -> dict[str, Any]:
-    """Put a lone value under the key that it would have in its ConfigMap."""
+    """Put a single value under the key that it would have in its ConfigMap."""
     if any(isinstance(text, str) and _KEY.fullmatch(str(key)) for key, text in value.items()):
         return value  # All of `data`, as `-o jsonpath={.data}` prints it.
     for key, fields in _KEY_BY_FIELDS.items():

@@ -27,10 +27,10 @@ class Needs(NamedTuple):
     memory: int
 
 
-def check_devices(indices: Sequence[int], needs: Needs, patience: float) -> list[Check]:
-    """One check a device. For `patience` seconds the child retries any that says `wait`."""
-    request = json.dumps([indices, needs, patience])
-    limit = patience + _SECONDS_A_DEVICE * len(indices)
+def check_devices(indices: Sequence[int], needs: Needs, retry_seconds: float) -> list[Check]:
+    """One check a device. For `retry_seconds` the child retries any that says `wait`."""
+    request = json.dumps([indices, needs, retry_seconds])
+    limit = retry_seconds + _SECONDS_A_DEVICE * len(indices)
     remedy = "Check the driver with `npu-smi info`"
     try:
         child = subprocess.run(

@@ -61,7 +61,7 @@ def name_of(path: Path) -> str:
 
 
 def decode(data: bytes) -> str:
-    """The text of a file. A byte that does not decode can only spoil a name, so it is replaced."""
+    """The text of a file. A byte that does not decode can only garble a name, so it is replaced."""
     return data.decode(json.detect_encoding(data), "replace")
 
 

@@ -15,7 +15,7 @@ from acl_guard.units import parse_duration, parse_size
 
 _ROUND_SECONDS = 0.25
 _BLOCKED_DEVICE_PAUSE = 1.0
-_DEVICE_PATIENCE = 10.0
+_DEVICE_RETRY_SECONDS = 10.0
 _NOTHING_TO_CHECK = Check(
     "preflight",
     "unknown",
@@ -76,7 +76,7 @@ def check(
     )
     return _repeat(
         lambda: resume.checks() + ([storage.check()] if storage else []),
-        lambda patience: check_devices(devices, needs, patience) if devices else [],
+        lambda seconds: check_devices(devices, needs, seconds) if devices else [],
         _seconds("wait", wait),
         on_wait,
     )
@@ -98,7 +98,7 @@ def _repeat(
         if tried is None or round_started >= deadline:
             tried = try_devices(0)
         elif Report(tuple(checks)):
-            tried = try_devices(min(_DEVICE_PATIENCE, deadline - round_started))
+            tried = try_devices(min(_DEVICE_RETRY_SECONDS, deadline - round_started))
         now = time.monotonic()
         report = Report((*tried, *checks) or (_NOTHING_TO_CHECK,), now - started)
         if report or round_started >= deadline:

@@ -16,7 +16,7 @@ NAME = "checkpoint"
 
 _TRIAL_BYTES = 128 << 20
 _TRIAL_SECONDS = 2.0
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 _RATE_LIFETIME = 30.0
 _NODE_LOCAL = {"btrfs", "ext2", "ext3", "ext4", "overlay", "ramfs", "tmpfs", "xfs", "zfs"}
 
@@ -36,9 +36,9 @@ class Storage:
         outcome: queue.SimpleQueue[Check] = queue.SimpleQueue()
         threading.Thread(target=lambda: outcome.put(self._check_now()), daemon=True).start()
         try:
-            return outcome.get(timeout=_PATIENCE)
+            return outcome.get(timeout=_TIMEOUT)
         except queue.Empty:
-            message = f"{self._folder} did not answer in {format_duration(_PATIENCE)}"
+            message = f"{self._folder} did not answer in {format_duration(_TIMEOUT)}"
             return Check(NAME, "unknown", message, "Check the mount and its server")
 
     def _check_now(self) -> Check:

@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """Spell out control characters and lone surrogates, so that `text` shows as one plain line."""
+    """Spell out control characters and unpaired surrogates, so that `text` is one plain line."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

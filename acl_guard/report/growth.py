@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from acl_guard import frameworks
 from acl_guard.analysis import ranks
+from acl_guard.analysis.leaks import Growth
 from acl_guard.analysis.ranks import Spread
 from acl_guard.ledger.model import Group, Process, Site, in_bytes, is_memory
 from acl_guard.report.escape import printable
 from acl_guard.report.text import format_amount, format_group, format_site, plural
 from acl_guard.units import format_duration, format_size
-
-if TYPE_CHECKING:
-    from acl_guard.analysis.growth import Growth
 
 _MOST_SITES = 10
 

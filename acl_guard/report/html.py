@@ -20,8 +20,8 @@ from acl_guard.analysis import growth, ranks
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.analysis.ranks import Spread
 from acl_guard.ledger import recording
-from acl_guard.ledger.history import Floats, History
 from acl_guard.ledger.model import Group, Site, in_bytes
+from acl_guard.ledger.recording.series import Floats, History
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.report import growth as words
 from acl_guard.report import html_charts as charts

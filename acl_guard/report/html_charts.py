@@ -14,8 +14,8 @@ from acl_guard import frameworks
 from acl_guard.analysis import capacity, ranks
 from acl_guard.analysis.growth import Growth
 from acl_guard.analysis.ranks import Spread
-from acl_guard.ledger.history import Floats, History
 from acl_guard.ledger.model import Process, is_memory
+from acl_guard.ledger.recording.series import Floats, History
 from acl_guard.report.escape import printable
 
 Figure = dict[str, Any]

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from acl_guard.analysis.leaks import Verdict
+from acl_guard.analysis.leaks import Growth, Verdict
 from acl_guard.ledger.model import Finding, Group, Shortage, Stack
-
-if TYPE_CHECKING:
-    from acl_guard.analysis.growth import Growth
 
 
 def to_json(verdict: Verdict) -> dict[str, Any]:

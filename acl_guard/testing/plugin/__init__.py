@@ -70,7 +70,7 @@ def acl_sim(request: pytest.FixtureRequest) -> ModuleType:
     """`acl_guard.sim`, with its settings restored after the test. Skips on any other runtime."""
     from acl_guard.testing.plugin import simulator
 
-    return simulator.lend(request.node)
+    return simulator.apply_to(request.node)
 
 
 class _FirstRecord:

@@ -129,7 +129,7 @@ class Gating:
             is_gated |= any(mark.name == "acl_no_leaks" for mark in marks)
             try:
                 limits = _read_limits(marks)
-            except InputError as error:  # Raising it now could spoil a fixture for later tests.
+            except InputError as error:  # Raising it now could break a fixture for later tests.
                 self._bad_marker = str(error)
         if is_gated or limits:
             self._test = Account(item.nodeid, item, is_gated=is_gated, limits=limits)

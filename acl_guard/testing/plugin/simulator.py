@@ -1,4 +1,4 @@
-"""Chooses the simulator for a run, and lends it to one test at a time."""
+"""Chooses the simulator for a run, and gives it to one test at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from acl_guard.guards import release
 from acl_guard.ledger import own
 from acl_guard.runtime import calls, core, loader
 
-_IS_LENT = pytest.StashKey[bool]()
+_IS_APPLIED = pytest.StashKey[bool]()
 _SKIP_REASON = "needs the simulator: run pytest with --acl-sim"
 
 
@@ -36,9 +36,9 @@ def choose() -> None:
     os.environ.pop("ASCEND_HOME_PATH", None)  # torch_npu would load parts of CANN from there.
 
 
-def lend(item: pytest.Item) -> ModuleType:
+def apply_to(item: pytest.Item) -> ModuleType:
     """Apply the test's `acl_sim` markers, and have the settings restored when it ends."""
-    if not item.stash.get(_IS_LENT, False):
+    if not item.stash.get(_IS_APPLIED, False):
         if not _is_simulated():
             pytest.skip(_SKIP_REASON)
         settings: dict[str, Any] = {}
@@ -52,7 +52,7 @@ def lend(item: pytest.Item) -> ModuleType:
         except InputError as error:
             raise pytest.fail.Exception(f"acl_sim: {error}", pytrace=False) from None
         item.addfinalizer(functools.partial(_restore, item, before))
-        item.stash[_IS_LENT] = True
+        item.stash[_IS_APPLIED] = True
     return sim
 
 
@@ -64,16 +64,16 @@ def pytest_runtest_setup(item: pytest.Item) -> Any:
         item.add_marker(pytest.mark.skip(reason=_SKIP_REASON))
     yield
     if is_marked:
-        lend(item)
+        apply_to(item)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
     """The settings are for the test's own fixtures too, and not for the wider ones before them."""
     if request.scope == "function" and request.node.get_closest_marker("acl_sim"):
-        # Raising here would spoil the fixture for later tests. The end of the setup raises it.
+        # Raising here would break the fixture for later tests. The end of the setup raises it.
         with contextlib.suppress(pytest.fail.Exception):
-            lend(request.node)
+            apply_to(request.node)
 
 
 def _is_simulated() -> bool:
@@ -82,7 +82,7 @@ def _is_simulated() -> bool:
 
 
 def _restore(item: pytest.Item, settings: dict[str, Any]) -> None:
-    item.stash[_IS_LENT] = False
+    item.stash[_IS_APPLIED] = False
     try:
         sim.configure(**settings)
     except InputError:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acl_guard.analysis.blocks import Blocks, Climb, long_run_variance, middle
-from acl_guard.ledger.history import Floats, Integers
+from acl_guard.analysis.growth.blocks import Blocks, Climb, long_run_variance, middle
+from acl_guard.ledger.recording.series import Floats, Integers
 
 SHORTEST = 6
 """The fewest blocks that a climb must last."""

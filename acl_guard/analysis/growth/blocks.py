@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acl_guard.ledger.history import Floats, Integers
+from acl_guard.ledger.recording.series import Floats, Integers
 
 MOST = 96
 

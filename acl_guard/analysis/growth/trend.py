@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from acl_guard.analysis import blocks, ramps, stairs
-from acl_guard.analysis.blocks import Blocks, Climb
-from acl_guard.ledger.history import Floats
+from acl_guard.analysis.growth import blocks, ramps, stairs
+from acl_guard.analysis.growth.blocks import Blocks, Climb
+from acl_guard.ledger.recording.series import Floats
 
 FEWEST_SAMPLES = 12
 
@@ -111,17 +111,17 @@ def _find_in_even(time: Floats, series: Floats) -> dict[int, Trend]:
 
 
 def _without_release(series: Floats) -> Floats:
-    """Undo a lone fall that comes early, or whose peak is passed. It is no sign of a sawtooth."""
+    """Undo a single fall that comes early, or whose peak is passed. It is not a sawtooth."""
     falls = series[:, :-1] - series[:, 1:]
     each, at = np.arange(len(series)), falls.argmax(axis=1)
     deepest = falls[each, at]
     falls[each, at] = 0
-    lone = deepest > 4 * np.abs(falls).max(axis=1)
-    lone &= (at < 0.45 * series.shape[1]) | (series[:, -1] > series[each, at] + deepest / 8)
-    if not lone.any():
+    single = deepest > 4 * np.abs(falls).max(axis=1)
+    single &= (at < 0.45 * series.shape[1]) | (series[:, -1] > series[each, at] + deepest / 8)
+    if not single.any():
         return series
     after = np.arange(series.shape[1]) > at[:, None]
-    return np.asarray(series + (lone * deepest)[:, None] * after)
+    return np.asarray(series + (single * deepest)[:, None] * after)
 
 
 def _may_climb(levels: Floats, errors: float) -> NDArray[np.bool_]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from acl_guard.analysis.trend import FEWEST_SAMPLES
-from acl_guard.ledger.history import History
+from acl_guard.analysis.growth.trend import FEWEST_SAMPLES
+from acl_guard.ledger.recording import History
 
 
 def end_of_work(history: History) -> int:

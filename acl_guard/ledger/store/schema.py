@@ -7,8 +7,8 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
-from acl_guard.ledger import codec
 from acl_guard.ledger.model import Frame, Site
+from acl_guard.ledger.store import codec
 
 APPLICATION_ID = int.from_bytes(b"ACLG", "big")
 VERSION = 1

@@ -11,26 +11,18 @@ import zlib
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from acl_guard.errors import InputError
-from acl_guard.ledger import codec, schema
-from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.ledger.model import State
+from acl_guard.ledger.store import codec, schema
+from acl_guard.ledger.store.samples import Sample, with_host_figures
 
 MAX_SAMPLES = 4096
 MAX_BYTES = 40_000_000
 _FEWEST_SAMPLES = 64
-_PATIENCE = 2.0  # Seconds to wait for a reader before the sample is given up.
-
-
-class Sample(NamedTuple):
-    """A snapshot, and what the host said at that time."""
-
-    snapshot: Snapshot
-    rss: int | None = None
-    io_pressure: float | None = None
+_LOCK_TIMEOUT = 2.0  # Seconds to wait for a reader before the sample is given up.
 
 
 class TakenError(InputError):
@@ -74,7 +66,7 @@ class Writer:
         encoder, self._encoder = self._encoder, None
         snapshot = samples[-1].snapshot
         try:
-            with closing(schema.connect(path, _PATIENCE)) as db:
+            with closing(schema.connect(path, _LOCK_TIMEOUT)) as db:
                 db.executescript(f"BEGIN IMMEDIATE; {schema.CREATE if new else ''}")
                 owner = db.execute("SELECT value FROM latest WHERE field = 'process'").fetchone()
                 if owner and schema.parse_all(owner)[0]["id"] != snapshot.process.id:
@@ -89,6 +81,11 @@ class Writer:
         except sqlite3.Error as error:
             raise OSError(f"cannot write {self.path}: {error}") from error
         self._encoder = encoder
+
+
+def dump(snapshot: State, path: str | os.PathLike[str]) -> None:
+    """Save a recording of one sample. If that fails, a file already at `path` stays as it was."""
+    Writer(path).replace([with_host_figures(snapshot)], last=True)
 
 
 def _table_sizes(db: sqlite3.Connection) -> dict[type, int]:
@@ -119,7 +116,7 @@ def _insert(db: sqlite3.Connection, encoder: codec.Encoder, sample: Sample) -> N
 
 
 def _set_latest(
-    db: sqlite3.Connection, encoder: codec.Encoder, snapshot: Snapshot, last: bool
+    db: sqlite3.Connection, encoder: codec.Encoder, snapshot: State, last: bool
 ) -> None:
     fields = {field.name: getattr(snapshot, field.name) for field in dataclasses.fields(snapshot)}
     for name, value in (fields | {"finished": last}).items():
@@ -152,5 +149,5 @@ def _thin(db: sqlite3.Connection) -> None:
         # A fixed stride would beat against a periodic load, and make it look like a slow climb.
         random.Random(ids[-1]).shuffle(old)
         survivors = {number // stretch: number for number in old}
-        doomed = sorted(set(old) - set(survivors.values()))
-        db.executemany("DELETE FROM samples WHERE id = ?", [(number,) for number in doomed])
+        dropped = sorted(set(old) - set(survivors.values()))
+        db.executemany("DELETE FROM samples WHERE id = ?", [(number,) for number in dropped])

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from acl_guard.analysis.blocks import Blocks, Climb, local_variance, long_run_variance
-from acl_guard.ledger.history import Floats, Integers
+from acl_guard.analysis.growth.blocks import Blocks, Climb, local_variance, long_run_variance
+from acl_guard.ledger.recording.series import Floats, Integers
 
 _CLEAR = 3.5**2  # A rise must be this many squared standard errors.
 _WARM_UP = 0.1

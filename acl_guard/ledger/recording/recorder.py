@@ -1,8 +1,4 @@
-"""Recordings: one SQLite file for each process, with its samples over time.
-
-`load` gives the last sample and `history` all of them. `dump` writes a recording of one sample,
-and a `Recorder` keeps a folder of recordings up to date.
-"""
+"""Keeps a folder of recordings up to date, with one file for each process."""
 
 from __future__ import annotations
 
@@ -14,19 +10,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from acl_guard.errors import InputError
-from acl_guard.ledger import schema
-from acl_guard.ledger.history import History
 from acl_guard.ledger.model import Process
-from acl_guard.ledger.reader import find, history, is_recording, load
 from acl_guard.ledger.snapshot import Snapshot
-from acl_guard.ledger.writer import Sample, Writer
-
-__all__ = ["History", "Recorder", "dump", "find", "history", "is_recording", "load"]
-
-
-def dump(snapshot: Snapshot, path: str | os.PathLike[str]) -> None:
-    """Save a recording of one sample. If that fails, a file already at `path` stays as it was."""
-    Writer(path).replace([with_host_figures(snapshot)], last=True)
+from acl_guard.ledger.store import schema
+from acl_guard.ledger.store.samples import with_host_figures
+from acl_guard.ledger.store.writer import Writer
 
 
 class Recorder:
@@ -81,24 +69,6 @@ def file_name(process: Process) -> str:
     host = re.sub(r"[^A-Za-z0-9_-]", "_", process.host)[:64]
     unique = hashlib.sha256(ascii(process.id).encode()).hexdigest()[:8]
     return f"{rank}{host}-{process.pid}-{unique}{schema.SUFFIX}"
-
-
-def with_host_figures(snapshot: Snapshot) -> Sample:
-    """Add the process's RSS and the host's I/O pressure, where this host has them."""
-    process = snapshot.process
-    if process.state != "live" or process.host != socket.gethostname():
-        return Sample(snapshot)
-    pages = _figure(f"/proc/{process.pid}/statm", r"\d+ (\d+)")
-    rss = int(pages) * os.sysconf("SC_PAGE_SIZE") if pages else None
-    return Sample(snapshot, rss, _figure("/proc/pressure/io", r"some .*avg60=([\d.]+)"))
-
-
-def _figure(path: str, pattern: str) -> float | None:
-    try:
-        match = re.match(pattern, Path(path).read_text("ascii"))
-    except OSError:
-        return None
-    return float(match[1]) if match else None
 
 
 def has_ended(process: Process) -> bool:

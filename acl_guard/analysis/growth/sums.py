@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from acl_guard.ledger.history import History, Integers
 from acl_guard.ledger.model import Frame, Site
+from acl_guard.ledger.recording.series import History, Integers
 
 Rows = list[int]
 """Sites of one kind and unit, by their place in `History.sites`."""

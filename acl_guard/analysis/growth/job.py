@@ -1,0 +1,105 @@
+"""Adds the growth of a job's processes to its verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from acl_guard.analysis import capacity, ranks
+from acl_guard.analysis.growth import trend
+from acl_guard.analysis.growth.process import FILL_A_DEVICE, Study
+from acl_guard.analysis.leaks import Growth, Verdict
+from acl_guard.analysis.suppressions import Suppression
+from acl_guard.ledger.model import Process
+from acl_guard.units import format_size
+
+
+def add_to(
+    verdict: Verdict, studies: Iterable[Study], suppressions: Sequence[Suppression] = ()
+) -> Verdict:
+    """Add the growth of a job's processes to its verdict, with a gap if samples are too few."""
+    studies = [one for one in studies if one.latest.has_activity]
+    judged = [one for one in studies if one.judged]
+    ranked = {one.latest.process.rank for one in judged} - {None}
+    found = [replace(g, peers=len(ranked) or len(judged)) for one in judged for g in one.growth]
+    kept = [g for g in found if not any(rule.matches(g.group) for rule in suppressions)]
+    growth = [g for g in kept if g.sure]
+    # What a process still had when it exited has been counted as a leak already.
+    excused = _open_count(found) - _open_count(kept)
+    growth.sort(key=lambda g: (g.seconds_left is None, g.seconds_left, -g.per_hour))
+
+    # A helper that came and went in a long job has had its leaks judged, and cannot grow.
+    short = [
+        s for s in studies if not (s.judged or (judged and s.latest.process.state == "exited"))
+    ]
+    gaps, notes = _unexplained(judged)
+    known = {ranks.common(g.group.site) for g in growth}
+    unsure = (g for g in kept if ranks.common(g.group.site) not in known)
+    gaps += map(_undecided, ranks.by_site(unsure))
+    if short:
+        most = max(one.samples for one in short)
+        gaps.append(
+            f"Too few samples to judge growth in {ranks.names(s.latest.process for s in short)}:"
+            f" {most}, and it takes {trend.FEWEST_SAMPLES}. Record for longer, or more often, with"
+            " `acl-guard run --record DIR --every S` or `Monitor`."
+        )
+    return replace(
+        verdict,
+        growth=growth,
+        suppressed=verdict.suppressed + excused,
+        gaps=[*verdict.gaps, *gaps],
+        notes=[*verdict.notes, *notes],
+    )
+
+
+def _undecided(same: Sequence[Growth]) -> str:
+    group = same[0].group
+    lines = [f"{frame.file}:{frame.line}" for frame in group.stack if frame.line]
+    own = next((line for line in lines if "-packages/" not in line), None)
+    place = f" at {own or lines[0]}" if lines else ""
+    return (
+        f"{group.kind.replace('_', ' ').capitalize()} use{place} is rising in"
+        f" {ranks.names(g.process for g in same)}, but too briefly or too erratically to call it"
+        " growth. Record for longer."
+    )
+
+
+def _open_count(growth: Iterable[Growth]) -> int:
+    return sum(g.group.count for g in growth if g.sure and g.process.state != "exited")
+
+
+def _unexplained(studies: Sequence[Study]) -> tuple[list[str], list[str]]:
+    """The gaps and the notes about memory that grows outside every site."""
+
+    def card(one: Study, index: int) -> tuple[str, int | None]:
+        device = capacity.device_of(one.latest, index)
+        return one.latest.process.host, device.physical if device else None
+
+    def pace(rates: dict[Process, float]) -> str:
+        return f"{'up to ' * (len(rates) > 1)}{format_size(max(rates.values()))} an hour"
+
+    # What a neighbour on the device holds is judged in that neighbour's own recording.
+    explained = {
+        card(one, g.group.site.device)
+        for one in studies
+        for g in one.growth
+        if g.group.kind in FILL_A_DEVICE and g.group.site.device is not None
+    }
+    gaps, notes = [], []
+    if filling := {
+        one.latest.process: rate
+        for one in studies
+        for index, rate in one.untracked
+        if card(one, index) not in explained
+    }:
+        gaps.append(
+            f"Free device memory falls by {pace(filling)} under {ranks.names(filling)}, though no"
+            " recorded site grows. Another process takes it, or code that goes round the ACL"
+            " calls. `acl-guard top` and `npu-smi info` show who is on the device."
+        )
+    if swelling := {one.latest.process: one.resident for one in studies if one.resident}:
+        notes.append(
+            f"Resident memory on the host grows by {pace(swelling)} in {ranks.names(swelling)},"
+            " though no ACL handle accounts for it."
+        )
+    return gaps, notes
