@@ -10,6 +10,18 @@ import numpy as np
 from acl_guard.ledger.recording.series import Floats, Integers
 
 MOST = 96
+"""The most blocks that a series is condensed into."""
+WARM_UP_PARTS = 5
+"""The first of this many parts of a run may be its warm-up."""
+
+_FLOOR_BLOCKS = (MOST, 32, 12)  # A floor needs blocks that are wider than the teeth above it.
+_FEWEST_FLOOR_BLOCKS = 10
+_SPIKE_MOVES = 2.5  # A spike stands out by more than this many typical moves.
+_BEAT_SHARE = 0.6  # Of the scatter within blocks, what a beat can leave in their means.
+_FLOOR_ERROR_PARTS = 12  # A floor is known to one such part of a typical move.
+_SIGMA_PER_MEDIAN = 0.6  # For normal noise, from the median size of its second differences.
+_MOST_CORRELATION = 0.98
+_FEWEST_TO_COARSEN = 48
 
 
 class Blocks(NamedTuple):
@@ -59,15 +71,17 @@ def views(x: Floats, y: Floats) -> Iterator[Blocks]:
     """The means, which suit even noise. Then the floors, which spikes and teeth do not move."""
     edges = edges_of(len(y), MOST)
     typical = float(middle(np.abs(np.diff(y))))
-    calm = without_spikes(y, 2.5 * typical) if (np.diff(y) < 0).any() else y
+    calm = without_spikes(y, _SPIKE_MOVES * typical) if (np.diff(y) < 0).any() else y
     scatter = float(np.mean(np.minimum(np.diff(calm), 0) ** 2))
-    least = 0.6 * scatter * (len(edges) - 1) / len(y)
+    least = _BEAT_SHARE * scatter * (len(edges) - 1) / len(y)
     yield Blocks(means(x, edges), means(calm, edges), edges, least)
-    for count in sorted({min(most, len(y) // 2) for most in (MOST, 32, 12)}, reverse=True):
-        if count >= 10:
+    for count in sorted({min(most, len(y) // 2) for most in _FLOOR_BLOCKS}, reverse=True):
+        if count >= _FEWEST_FLOOR_BLOCKS:
             edges = edges_of(len(y), count)
             floors = np.minimum.reduceat(y, edges[:-1])
-            yield Blocks(means(x, edges), floors, edges, count * (typical / 12) ** 2)
+            yield Blocks(
+                means(x, edges), floors, edges, count * (typical / _FLOOR_ERROR_PARTS) ** 2
+            )
 
 
 def middle(values: Floats) -> Floats:
@@ -77,7 +91,7 @@ def middle(values: Floats) -> Floats:
 
 def local_noise(y: Floats) -> Floats:
     """The standard deviation that shows between neighbours, whatever the slopes and jumps."""
-    return 0.6 * middle(np.abs(np.diff(y, 2)))
+    return _SIGMA_PER_MEDIAN * middle(np.abs(np.diff(y, 2)))
 
 
 def local_variance(blocks: Blocks) -> float:
@@ -97,9 +111,9 @@ def long_run_variance(residuals: Floats, fitted: int) -> float:
         return 0.0
     correlation = float(residuals[1:] @ residuals[:-1]) / squares
     correlation += (1 + 3 * correlation) * 2 / count
-    correlation = min(max(correlation, 0), 0.98)
+    correlation = min(max(correlation, 0), _MOST_CORRELATION)
     variance = squares / freedom * (1 + correlation) / (1 - correlation)
-    if count >= 48:  # Slow noise can hide under fast noise.
+    if count >= _FEWEST_TO_COARSEN:  # Slow noise can hide under fast noise.
         coarse = means(residuals, edges_of(count, count // 4))
         variance = max(variance, long_run_variance(coarse, min(fitted, 3)) * count / len(coarse))
     return variance

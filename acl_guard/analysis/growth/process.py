@@ -18,6 +18,13 @@ from acl_guard.runtime.tables import Resource, kinds_that_take
 
 FILL_A_DEVICE = {*kinds_that_take(Resource.DEVICE_MEMORY), *frameworks.BY_TENSOR_KIND}
 
+_BATCH = 256  # Series that are judged at once, which bounds the memory.
+_RECENT_PARTS = 20  # The last such part of the run gives the peak that meets a limit.
+# A rise outside every site is mentioned if it is over one such part of the total, and this size.
+_NOTABLE_PARTS = 50
+_NOTABLE_BYTES = 2**24
+_HOUR = 3600
+
 
 @dataclass(frozen=True)
 class Study:
@@ -77,8 +84,8 @@ def _growing_sites(history: History, end: int) -> Iterator[Growth]:
     rest = {row for row, site in enumerate(history.sites) if not site.reclaimed}
     for parts_of in sums.LEVELS:
         parts = parts_of(history, sorted(rest), end)
-        for start in range(0, len(parts), 256):
-            batch = parts[start : start + 256]
+        for start in range(0, len(parts), _BATCH):
+            batch = parts[start : start + _BATCH]
             series = np.array([sums.amounts(history, rows, end).sum(0) for rows in batch], float)
             for n, climb in trend.find(history.time[:end], series).items():
                 rows = sums.contributors(history, batch[n], climb.onset, end)
@@ -115,7 +122,7 @@ def _growth(
         process,
         onset,
         int(history.step[climb.onset]) if steps > 0 else None,
-        climb.rate * 3600,
+        climb.rate * _HOUR,
         climb.rate * (as_of - onset) / steps if steps > 0 else None,
         as_of,
         sure=climb.sure,
@@ -128,7 +135,7 @@ def _with_limit(one: Growth, every: Sequence[Growth], history: History, end: int
         return one
     rivals = (g for g in every if (g.group.kind, g.group.site.device) == (kind, index))
     pace = sum(g.per_hour for g in rivals if g.in_bytes == one.in_bytes)
-    recent = slice(end - max(end // 20, 1), end)  # It is a peak that meets the limit.
+    recent = slice(end - max(end // _RECENT_PARTS, 1), end)
     figures = history.devices.get(-1 if index is None else index, {})
     spare = 0.0
     if framework := frameworks.BY_TENSOR_KIND.get(kind):
@@ -141,16 +148,17 @@ def _with_limit(one: Growth, every: Sequence[Growth], history: History, end: int
         rooms.append(limit - held[recent].max())
     if (name := capacity.FREE_FIGURE.get(kind)) in figures:
         rooms += [free for free in figures[name][recent] if np.isfinite(free)]
-    left = max(float(min(rooms)) + spare, 0) / pace * 3600 if rooms else None
+    left = max(float(min(rooms)) + spare, 0) / pace * _HOUR if rooms else None
     return replace(one, limit=limit, seconds_left=left)
 
 
 def _large_rise(time: Floats, series: Floats) -> float:
     """The bytes an hour by which a total grows, or 0 if that is too little to mention."""
     values = _filled(series[: len(time)])
+    notable = max(values[-1] / _NOTABLE_PARTS, _NOTABLE_BYTES)
     for climb in trend.find(time, values[None]).values():
-        if climb.sure and climb.rate * (time[-1] - time[climb.onset]) > max(values[-1] / 50, 2**24):
-            return climb.rate * 3600
+        if climb.sure and climb.rate * (time[-1] - time[climb.onset]) > notable:
+            return climb.rate * _HOUR
     return 0
 
 

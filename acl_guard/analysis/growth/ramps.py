@@ -15,7 +15,20 @@ from acl_guard.ledger.recording.series import Floats, Integers
 
 SHORTEST = 6
 """The fewest blocks that a climb must last."""
-_PER_PART = 5.0
+_PER_PART = 5.0  # What a curve pays for each part, in squared standard errors.
+_BEND_ALLOWANCE = 100  # No leak is quite straight, so it may lose a 100th of its evidence.
+
+_SIGMA_PER_MEDIAN = 1.5  # For normal noise, from its median absolute deviation.
+_JUMP_SIGMAS = 4
+_STEEP_SIGMAS = 3
+
+# The curves, in shares of the run.
+_WARM_UP_SCALES = np.geomspace(0.01, 0.45, 24)
+_WARM_UP_ENDS = np.linspace(0.02, 0.6, 24)
+# Those of a cache that starts later, in shares of what is left of the run.
+_LATER_STARTS = 24
+_FILL_ENDS = (0.15, 0.3, 0.45, 0.6, 0.75)
+_FADE_SCALES = (0.1, 0.2, 0.35)
 
 
 class Fit(NamedTuple):
@@ -69,8 +82,7 @@ def fit(blocks: Blocks) -> Fit:
     row, column = np.unravel_index(climbs.argmax(), climbs.shape)
     warm_up_alone = warmth.max() ** 2 / variance - _PER_PART
     evidence = float(sizes[row, column] ** 2 * room[row, column] / variance)
-    # No real leak is quite straight, so a plain climb may lose by a hundredth of its evidence.
-    score = climbs[row, column] + (0 if row else evidence / 100)
+    score = climbs[row, column] + (0 if row else evidence / _BEND_ALLOWANCE)
     return Fit(
         Climb(int(starts[column]), float(sizes[row, column])),
         evidence,
@@ -84,13 +96,15 @@ def _sharp_parts(y: Floats) -> tuple[Floats, list[Floats]]:
     """Weights that discount a steep warm-up, which no curve fits exactly; and the jump, if any."""
     rises = np.diff(y)
     rises -= middle(rises)
-    usual = 1.5 * float(middle(np.abs(rises))) + 1e-9
+    usual = _SIGMA_PER_MEDIAN * float(middle(np.abs(rises))) + 1e-9
     around = np.concatenate([rises[:1], rises[:1], rises, [0, 0]])
     standing_out = rises - np.maximum(np.maximum(around[:-4], around[4:]), 0)
     largest = int(standing_out.argmax())
     places = np.arange(len(y))
-    jump = [(places > largest).astype(float)] if standing_out[largest] > 4 * usual else []
-    excess = np.maximum(np.abs(rises) / usual - 3, 0)
+    jump = (
+        [(places > largest).astype(float)] if standing_out[largest] > _JUMP_SIGMAS * usual else []
+    )
+    excess = np.maximum(np.abs(rises) / usual - _STEEP_SIGMAS, 0)
     # A block is steep only if the series passes through it. The top of a spike is plain noise.
     through = np.minimum(excess[:-1], excess[1:]) * (rises[:-1] * rises[1:] > 0)
     steepness = np.concatenate([excess[:1], through, [0]])
@@ -102,12 +116,12 @@ def _sharp_parts(y: Floats) -> tuple[Floats, list[Floats]]:
 def _curves(times: bytes) -> tuple[Floats, Floats, Integers]:
     """The warm-ups; the changes, of which the climbs come first; and where each climb starts."""
     x = np.frombuffer(times)
-    scales = np.geomspace(0.01, 0.45, 24)[:, None]
+    scales = _WARM_UP_SCALES[:, None]
     warm_ups = np.concatenate(
         [
             [np.zeros_like(x)],
             -np.expm1(-x / scales),
-            np.minimum(x / np.linspace(0.02, 0.6, 24)[:, None], 1),
+            np.minimum(x / _WARM_UP_ENDS[:, None], 1),
             x / (x + scales[:20:2]),
             np.log(x + scales[:12:4]),
         ]
@@ -115,8 +129,8 @@ def _curves(times: bytes) -> tuple[Floats, Floats, Integers]:
     starts = np.arange(max(len(x) - SHORTEST, 1))
     climbs = np.maximum(x - x[starts, None], 0)
     steps = x > x[:-1, None]
-    later = x[starts[:: max(len(x) // 24, 1)], None]
+    later = x[starts[:: max(len(x) // _LATER_STARTS, 1)], None]
     share = np.maximum(x - later, 0) / (1 - later + 1e-9)
-    fills = [np.minimum(share / end, 1) for end in (0.15, 0.3, 0.45, 0.6, 0.75)]
-    fades = [-np.expm1(-share / scale) for scale in (0.1, 0.2, 0.35)]
+    fills = [np.minimum(share / end, 1) for end in _FILL_ENDS]
+    fades = [-np.expm1(-share / scale) for scale in _FADE_SCALES]
     return warm_ups, np.concatenate([climbs, steps, *fills, *fades]), starts

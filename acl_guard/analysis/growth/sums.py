@@ -8,11 +8,17 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
+from acl_guard.analysis.growth.blocks import WARM_UP_PARTS
 from acl_guard.ledger.model import Frame, Site
 from acl_guard.ledger.recording.series import History, Integers
 
 Rows = list[int]
 """Sites of one kind and unit, by their place in `History.sites`."""
+
+# A sum's rise must be shared by about this many sites: since its onset, and in the later half.
+_FEWEST_SHARES = 7.5
+_FEWEST_LATE_SHARES = 3.5
+_DWARFING = 10  # Times the usual rise.
 
 
 def amounts(history: History, rows: Rows, end: int) -> Integers:
@@ -32,7 +38,7 @@ def contributors(history: History, rows: Rows, onset: int, end: int) -> Rows:
     )
     # A site that falls back by as much as it has gained is noise, or a sawtooth.
     lasting = in_all > (np.maximum.accumulate(values[:, onset:], axis=1) - values[:, onset:]).max(1)
-    if _many(in_all * lasting) < 7.5 or _many(lately * lasting) < 3.5:
+    if _many(in_all * lasting) < _FEWEST_SHARES or _many(lately * lasting) < _FEWEST_LATE_SHARES:
         return []
     return list(itertools.compress(rows, lasting))
 
@@ -93,12 +99,14 @@ def _never_falling(history: History, rows: Rows, end: int) -> list[Rows]:
 
     def calm(same: Rows) -> Rows:
         values = amounts(history, same, end)
-        rises = values[:, -1] - values[:, end // 5]
-        steady = np.diff(values[:, end // 5 :]).min(axis=1) >= 0
+        rises = values[:, -1] - values[:, end // WARM_UP_PARTS]
+        steady = np.diff(values[:, end // WARM_UP_PARTS :]).min(axis=1) >= 0
         if not rises[steady].any():
             return []
         usual = np.median(rises[steady & (rises > 0)])
-        return list(itertools.compress(same, steady & (np.ptp(values, axis=1) <= 10 * usual)))
+        return list(
+            itertools.compress(same, steady & (np.ptp(values, axis=1) <= _DWARFING * usual))
+        )
 
     return [part for part in map(calm, _together(history, rows, end)) if len(part) > 1]
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from acl_guard.analysis.growth import blocks, ramps, stairs
-from acl_guard.analysis.growth.blocks import Blocks, Climb
+from acl_guard.analysis.growth.blocks import WARM_UP_PARTS, Blocks, Climb
 from acl_guard.ledger.recording.series import Floats
 
 FEWEST_SAMPLES = 12
@@ -18,6 +18,40 @@ FEWEST_SAMPLES = 12
 _SIGNIFICANT = 5.0**2
 _LEVELLED = -9.0
 _PER_RISE = 6.0
+_DOUBTFUL_BLOCKS = 16  # A variance from this few blocks is so uncertain that the bar doubles.
+
+# The quick look: how many blocks, and how many standard errors make a row worth fitting.
+_FINE_BLOCKS, _COARSE_BLOCKS = 48, 12
+_MEANS_ERRORS, _FINE_FLOORS_ERRORS, _COARSE_FLOORS_ERRORS = 2.5, 3, 4
+_LAST_STRETCHES = (0.8, 0.5, 0.25, 0.1)  # Shares of the run.
+_JUMP_SIGMAS = 8
+_LEEWAY_SIGMAS = 1.5
+
+# Climbs that have only just begun.
+_ZOOM = 4  # Each closer look is at this many times fewer samples.
+_FEWEST_SETTLED = 24  # Samples that show the usual range before one.
+_EVEN_RISE_PARTS = 5  # Even rises are each over one such part of the highest.
+
+# Thinned recordings.
+_THINNED_SPACING = 1.5  # Times that of the newest samples.
+_FAR_STEEPER = 3
+
+# A release is this many times any other move. A later level passes its peak by one such part of it.
+_RELEASE_MOVES = 4
+_PASSED_PARTS = 8
+_EARLY_RELEASE = 0.45  # Of the run.
+
+# A series that never falls: its last paces against the median, and its last quarter against the
+# one before.
+_RATCHET_LAST_PACE = 0.45
+_RATCHET_HOLDING = 0.8
+_RATCHET_RISES = 24
+
+# A random walk.
+_WALK_FALLS = 0.15  # The least share of its moves that go down.
+_WALK_LARGEST_MOVE = 6.5  # Times the median.
+_WALK_ADDING_UP = 0.6  # Of the variance that a sum of independent moves has.
+_WALK_SIGMAS = 3.5
 
 _THREAD_POOLS = ThreadpoolController()
 
@@ -39,12 +73,12 @@ def find(time: Floats, series: Floats) -> dict[int, Trend]:
 def _newest(time: Floats, series: Floats) -> dict[int, Trend]:
     """The climbs that are too new to show in the whole run."""
     found: dict[int, Trend] = {}
-    width = len(time) // 4
+    width = len(time) // _ZOOM
     while width >= FEWEST_SAMPLES:
         if rows := _breaking_out(series, width):
             for n, climb in _find_in_even(time[-width:], series[rows, -width:]).items():
                 found.setdefault(rows[n], climb._replace(onset=len(time) - width + climb.onset))
-        width = max(width // 4, FEWEST_SAMPLES) if width > FEWEST_SAMPLES else 0
+        width = max(width // _ZOOM, FEWEST_SAMPLES) if width > FEWEST_SAMPLES else 0
     return found
 
 
@@ -54,22 +88,23 @@ def _just_begun(time: Floats, series: Floats) -> dict[int, Trend]:
     return {
         row: Trend(len(time) - 4, float(rises[row].sum() / span), sure=False)
         for row in _breaking_out(series, 5)
-        if span and rises[row].min() > rises[row].max() / 5
+        if span and rises[row].min() > rises[row].max() / _EVEN_RISE_PARTS
     }
 
 
 def _breaking_out(series: Floats, width: int) -> list[int]:
     """The rows whose last `width` samples end far above every level since the warm-up."""
-    settled = series[:, series.shape[1] // 5 : -width]
+    settled = series[:, series.shape[1] // WARM_UP_PARTS : -width]
     level = series[:, -max(width // 8, 1) :].min(axis=1)
-    usual = np.ptp(settled[:, -max(3 * width, 24) :], axis=1)
+    usual = np.ptp(settled[:, -max(3 * width, _FEWEST_SETTLED) :], axis=1)
     return [int(row) for row in np.flatnonzero(level > settled.max(axis=1) + usual)]
 
 
 def _find_in_whole(time: Floats, series: Floats) -> dict[int, Trend]:
     count = len(time)
     spacing = (time[count // 2] - time[0]) / (count // 2)
-    if count < 8 * FEWEST_SAMPLES or spacing < 1.5 * np.median(np.diff(time[-count // 5 :])):
+    newest_spacing = np.median(np.diff(time[-count // 5 :]))
+    if count < 8 * FEWEST_SAMPLES or spacing < _THINNED_SPACING * newest_spacing:
         return _find_in_even(time, series)
 
     # The recording was thinned. Slow noise would look white in the old part, and like a climb in
@@ -84,12 +119,12 @@ def _find_in_whole(time: Floats, series: Floats) -> dict[int, Trend]:
 
     # A leak may be too new to show there. It counts once it has passed every earlier level.
     new = count - count // 4
-    highest = series[:, count // 5 : new].max(axis=1)
+    highest = series[:, count // WARM_UP_PARTS : new].max(axis=1)
     rows = np.flatnonzero(series[:, -count // 32 :].min(axis=1) > highest)
     for n, climb in _find_in_even(time[new:], series[rows, new:]).items():
         # Unless it is far steeper than before, it is the tail of what was judged above.
         before = series[rows[n], new] - series[rows[n], 3 * count // 5]
-        if climb.rate * (time[new] - time[3 * count // 5]) > 3 * before:
+        if climb.rate * (time[new] - time[3 * count // 5]) > _FAR_STEEPER * before:
             found.setdefault(int(rows[n]), climb._replace(onset=new + climb.onset))
     return found
 
@@ -98,11 +133,11 @@ def _find_in_even(time: Floats, series: Floats) -> dict[int, Trend]:
     rows = np.flatnonzero(series.min(axis=1) < series.max(axis=1))
     series = _without_release(series)
     varying = series[rows]
-    fine, coarse = blocks.edges_of(len(time), 48), blocks.edges_of(len(time), 12)
+    fine, coarse = (blocks.edges_of(len(time), n) for n in (_FINE_BLOCKS, _COARSE_BLOCKS))
     suspects = rows[
-        _may_climb(blocks.means(varying, fine), 2.5)
-        | _may_climb(np.minimum.reduceat(varying, fine[:-1], axis=1), 3)
-        | _may_climb(np.minimum.reduceat(varying, coarse[:-1], axis=1), 4)
+        _may_climb(blocks.means(varying, fine), _MEANS_ERRORS)
+        | _may_climb(np.minimum.reduceat(varying, fine[:-1], axis=1), _FINE_FLOORS_ERRORS)
+        | _may_climb(np.minimum.reduceat(varying, coarse[:-1], axis=1), _COARSE_FLOORS_ERRORS)
     ]
     # On matrices this small, BLAS threads only wait for each other.
     with _THREAD_POOLS.limit(limits=1, user_api="blas"):
@@ -116,8 +151,9 @@ def _without_release(series: Floats) -> Floats:
     each, at = np.arange(len(series)), falls.argmax(axis=1)
     deepest = falls[each, at]
     falls[each, at] = 0
-    single = deepest > 4 * np.abs(falls).max(axis=1)
-    single &= (at < 0.45 * series.shape[1]) | (series[:, -1] > series[each, at] + deepest / 8)
+    single = deepest > _RELEASE_MOVES * np.abs(falls).max(axis=1)
+    is_passed = series[:, -1] > series[each, at] + deepest / _PASSED_PARTS
+    single &= (at < _EARLY_RELEASE * series.shape[1]) | is_passed
     if not single.any():
         return series
     after = np.arange(series.shape[1]) > at[:, None]
@@ -127,23 +163,23 @@ def _without_release(series: Floats) -> Floats:
 def _may_climb(levels: Floats, errors: float) -> NDArray[np.bool_]:
     """A quick and lenient look at every row at once, which spares most of them the fitting."""
     count = levels.shape[1]
-    late, middle = levels[:, -max(count // 6, 3) :], levels[:, count // 5 : count // 2]
+    late, middle = levels[:, -max(count // 6, 3) :], levels[:, count // WARM_UP_PARTS : count // 2]
     higher = late.max(axis=1) > middle.max(axis=1)
     noise = blocks.local_noise(levels)[:, None]
     rises = np.diff(levels)
     # One jump proves nothing. Within a block, it shows as two rises.
     pair = (rises[:, :-1] + rises[:, 1:]).argmax(axis=1)[:, None] + [0, 1]
     steepest = np.arange(len(rises))[:, None], pair
-    sharp = rises[steepest].sum(axis=1, keepdims=True) > 8 * noise
+    sharp = rises[steepest].sum(axis=1, keepdims=True) > _JUMP_SIGMAS * noise
     rises[steepest] = np.where(sharp, blocks.middle(rises)[:, None], rises[steepest])
     # The slope of a straight line through each of several last stretches, in standard errors.
     places = np.arange(1, count)[:, None]
-    lengths = np.maximum(np.array([0.8, 0.5, 0.25, 0.1]) * count, 3).astype(int)
+    lengths = np.maximum(np.array(_LAST_STRETCHES) * count, 3).astype(int)
     weights = np.maximum((count - places) * (places - count + lengths), 0)
     slopes = rises @ (weights / np.sqrt(lengths * (lengths**2 - 1) / 3))
     rising = slopes > errors * noise
     # A climb over the longest stretch leaves its share of slope in the last half. A cache does not.
-    leeway = 1.5 * noise[:, 0]
+    leeway = _LEEWAY_SIGMAS * noise[:, 0]
     rising[:, 0] &= slopes[:, 1] > np.minimum(slopes[:, 0] / 2 - leeway, leeway)
     return np.asarray(higher & rising.any(axis=1))
 
@@ -170,12 +206,12 @@ def _ratchet(time: Floats, values: Floats) -> Trend | None:
     if settled.min() < 0 or not spans.all():
         return None
     paces = np.diff(values[marks[2:]]) / spans
-    if paces[2:].min() <= 0 or paces[-2:].min() < 0.45 * np.median(paces):
+    if paces[2:].min() <= 0 or paces[-2:].min() < _RATCHET_LAST_PACE * np.median(paces):
         return None
-    if np.count_nonzero(settled[len(settled) // 3 :]) < min(len(settled) // 2, 24):
+    if np.count_nonzero(settled[len(settled) // 3 :]) < min(len(settled) // 2, _RATCHET_RISES):
         return None
     onset = int(np.flatnonzero(np.diff(values, prepend=np.inf)[: marks[4]] <= 0)[-1])
-    holding = paces[4:].sum() > 0.8 * paces[2:4].sum()
+    holding = paces[4:].sum() > _RATCHET_HOLDING * paces[2:4].sum()
     return Trend(onset, float(np.median(paces[2:])), bool(holding))
 
 
@@ -183,12 +219,13 @@ def _wanders(y: Floats, onset: int) -> bool:
     """Whether a random walk, which has no level to return to, could well have risen as far."""
     edges = blocks.edges_of(len(y), blocks.MOST)
     moves = np.diff(y[edges[1:] - 1])
-    if (moves < 0).mean() < 0.15 or np.abs(moves).max() > 6.5 * blocks.middle(np.abs(moves)):
+    sizes = np.abs(moves)
+    if (moves < 0).mean() < _WALK_FALLS or sizes.max() > _WALK_LARGEST_MOVE * blocks.middle(sizes):
         return False  # It is made of steps, teeth or spikes.
     # Noise about a line undoes each move with the next, and the moves of a walk add up.
-    adding_up = np.convolve(moves, np.ones(4), "valid").var() > 0.6 * 4 * moves.var()
+    adding_up = np.convolve(moves, np.ones(4), "valid").var() > _WALK_ADDING_UP * 4 * moves.var()
     climb = moves[max(int(np.searchsorted(edges, onset, "right")) - 2, 0) :]
-    return bool(adding_up and climb.sum() < 3.5 * moves.std() * len(climb) ** 0.5)
+    return bool(adding_up and climb.sum() < _WALK_SIGMAS * moves.std() * len(climb) ** 0.5)
 
 
 def _judge(x: Floats, y: Floats) -> tuple[Blocks, Climb | None]:
@@ -204,8 +241,7 @@ def _judge(x: Floats, y: Floats) -> tuple[Blocks, Climb | None]:
 
     error_of_means = smooth.variance / len(view.y)
     while True:
-        # A variance from few blocks is itself uncertain.
-        significant = smooth.over_nothing > _SIGNIFICANT * (1 + 16 / len(view.y))
+        significant = smooth.over_nothing > _SIGNIFICANT * (1 + _DOUBTFUL_BLOCKS / len(view.y))
         if significant and smooth.over_levelling > 0:
             return view, smooth.climb
         clearer = (v for v in views if blocks.local_variance(v) / len(v.y) < error_of_means / 2)
@@ -216,9 +252,9 @@ def _judge(x: Floats, y: Floats) -> tuple[Blocks, Climb | None]:
 
 def _overshoot(values: Floats) -> int:
     """How many samples to pass over because start-up used more than what came after."""
-    fifth = len(values) // 5
-    following = values[fifth : 2 * fifth]
-    above = np.flatnonzero(values[:fifth] > following.max() + np.ptp(following))
+    warm = len(values) // WARM_UP_PARTS
+    following = values[warm : 2 * warm]
+    above = np.flatnonzero(values[:warm] > following.max() + np.ptp(following))
     return int(above[-1]) + 1 if len(above) else 0
 
 

@@ -7,6 +7,16 @@ import numpy as np
 from acl_guard.analysis.growth.trend import FEWEST_SAMPLES
 from acl_guard.ledger.recording import History
 
+_TORN_DOWN_PARTS = 10  # After a teardown, less than one such part of the peak is left.
+_ORDINARY_PAUSE = 2  # Times the longest between rises.
+_BRIEF_PAUSE = 0.25  # Of the time worked.
+_ENDING_PARTS = 20  # A teardown is looked for in the last such part of the run.
+_STILL_WORKING = 0.75  # Of the peak in that part.
+
+_PLATEAU_PARTS = 10  # The last such part of the run gives the level at which a kind ran out.
+_FULL = 0.98  # Of that level.
+_STAYS_FULL = 0.9  # Of the peak.
+
 
 def end_of_work(history: History) -> int:
     """How many samples come before a final hang, pause or teardown."""
@@ -21,16 +31,18 @@ def end_of_work(history: History) -> int:
 
     if len(busy) > 2 and (stop := int(busy[-1]) + 1) >= FEWEST_SAMPLES:
         # The wait after a teardown says nothing, however long it is.
-        standing = (totals[:, stop:] > totals[:, stop - 3 : stop].max(axis=1)[:, None] / 10).any(0)
+        peaks = totals[:, stop - 3 : stop].max(axis=1, keepdims=True)
+        standing = (totals[:, stop:] > peaks / _TORN_DOWN_PARTS).any(0)
         pause = int(standing.sum())
-        if pause <= 2 * np.diff(busy[len(busy) // 2 - 1 :]).max():
+        if pause <= _ORDINARY_PAUSE * np.diff(busy[len(busy) // 2 - 1 :]).max():
             end = stop + pause
-        elif pause <= stop / 4 or history.step[stop - 1] or _hangs(history, stop):
+        elif pause <= _BRIEF_PAUSE * stop or history.step[stop - 1] or _hangs(history, stop):
             end = stop  # Without such evidence, a long pause is a cache that is full.
 
     if history.finished and end > FEWEST_SAMPLES:
-        last = totals[:, end - max(end // 20, 3) : end]
-        working = np.flatnonzero((last >= 0.75 * last.max(axis=1, keepdims=True)).all(axis=0))
+        last = totals[:, end - max(end // _ENDING_PARTS, 3) : end]
+        is_high = last >= _STILL_WORKING * last.max(axis=1, keepdims=True)
+        working = np.flatnonzero(is_high.all(axis=0))
         end -= last.shape[1] - 1 - int(working.max(initial=0))
     return end
 
@@ -42,8 +54,9 @@ def exhausted(history: History, end: int) -> dict[str, int]:
         site = shortage.request.site
         if not site.indirect:  # An allocator takes all there is, and tries again, by design.
             held = history.on_device(site.kind, site.device)[:end]
-            full = int((held >= 0.98 * np.median(held[-max(end // 10, 3) :])).argmax()) + 1
-            if full >= FEWEST_SAMPLES and np.median(held[full - 1 :]) >= 0.9 * held.max():
+            plateau = np.median(held[-max(end // _PLATEAU_PARTS, 3) :])
+            full = int((held >= _FULL * plateau).argmax()) + 1
+            if full >= FEWEST_SAMPLES and np.median(held[full - 1 :]) >= _STAYS_FULL * held.max():
                 found[site.kind] = full
     return found
 
