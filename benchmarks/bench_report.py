@@ -17,8 +17,10 @@ import numpy as np
 
 from acl_guard.ledger import host
 from acl_guard.ledger.model import Coverage, DeviceState, Frame, Group, Process, Site
-from acl_guard.ledger.recording import Recorder, Sample, Writer
+from acl_guard.ledger.recording import Recorder
 from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.ledger.store.samples import Sample
+from acl_guard.ledger.store.writer import Writer
 
 SAMPLES, SITES, DISTINCT, MIB = 1000, 50, 10, 2**20
 GUARD = [sys.executable, "-m", "acl_guard"]

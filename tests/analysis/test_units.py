@@ -1,14 +1,12 @@
 """Memory that has no size in the ledger grows in handles."""
 
 import json
-from dataclasses import replace
 
 import pytest
-from soak_data import MIB, START, process, site, snapshot
+from recordings import Group, Sample, append
+from soak_data import MIB, START, process, site, state
 
 from acl_guard.cli import main
-from acl_guard.ledger import recording
-from acl_guard.ledger.model import Group
 
 IMPORTED = [
     ("ipc_memory", "aclrtIpcMemImportByKey"),
@@ -19,12 +17,13 @@ IMPORTED = [
 
 def record(folder, totals_at):
     """A live process, sampled once a minute. `totals_at(n)` gives each site's count and bytes."""
-    owner, recorder = process(), recording.Recorder(folder)
+    owner, samples = process(), []
     for n in range(30):
         groups = [Group(at, *totals, *totals, owner.pid, 0) for at, totals in totals_at(n).items()]
-        taken = replace(snapshot({}, START + 60 * n, owner, step=n), groups=tuple(groups))
-        recorder.sample([taken], last=n == 29)
-    return str(folder)
+        samples.append(
+            Sample(state({}, START + 60 * n, owner, step=n)._replace(groups=tuple(groups)))
+        )
+    return str(append(folder / "job.aclrec", samples, finished=True))
 
 
 def growth_in(folder, capsys):
@@ -36,7 +35,7 @@ def growth_in(folder, capsys):
 
 @pytest.mark.parametrize(("kind", "function"), IMPORTED)
 def test_a_leak_of_imported_memory_is_growth(tmp_path, capsys, kind, function):
-    folder = record(tmp_path / "job", lambda n: {site(1, kind, function=function): (n + 1, 0)})
+    folder = record(tmp_path, lambda n: {site(1, kind, function=function): (n + 1, 0)})
     assert growth_in(folder, capsys) == [(kind, "handles", 60)]
     main(["report", "--html", str(tmp_path / "page.html"), folder])
     assert "memory count grows by 60 an hour" in capsys.readouterr().out

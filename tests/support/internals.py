@@ -18,7 +18,7 @@ _HOMES = {
     "limits_of": "acl_guard.runtime.chips:limits_of",
     "parse_size": "acl_guard.units:parse_size",
     # Pure algorithms, which are given thousands of inputs.
-    "find_trends": "acl_guard.analysis.trend:find",
+    "find_trends": "acl_guard.analysis.growth.trend:find",
     "Queues": "acl_guard.analysis.waits:Queues",
     "Task": "acl_guard.analysis.waits:Task",
     "follow": "acl_guard.analysis.waits:follow",
