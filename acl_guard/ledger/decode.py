@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, get_args, get_type_hints
 
@@ -29,9 +29,8 @@ _OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of `Op`.
 _DAMAGED = "part of its ledger was deleted or cut short"
 
 
-def read_groups(header: Header, raw_groups: Iterable[RawGroup], names: Names) -> list[Group]:
+def read_groups(header: Header, raw_groups: list[RawGroup], names: Names) -> list[Group]:
     """The core's groups with their sites, largest first."""
-    raw_groups = list(raw_groups)
     names.prepare(raw.site for raw in raw_groups)
     pid, rank = header.pid, rank_of(header)
     groups = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
 from acl_guard.runtime._native import ffi, lib
@@ -42,19 +42,18 @@ def copy_header(shared: Header) -> tuple[Header, int]:
     return copy, lib.ag_copy_header(shared, copy)
 
 
-def group_slots(shared: Header, count: int) -> Sequence[RawGroup]:
+def group_slots(shared: Header, count: int) -> list[RawGroup]:
     """Add up the first `count` slots after a header. They may be changing."""
     return collect(lambda table, size: lib.ag_group_slots(shared, count, table, size))
 
 
-def collect(group_into: Callable[[FFI.CData, int], int]) -> Sequence[RawGroup]:
+def collect(group_into: Callable[[FFI.CData, int], int]) -> list[RawGroup]:
     """Run one of the core's grouping functions with a table that is large enough."""
     table = ffi.new("ag_group[]", 256)
     while (count := group_into(table, len(table))) < 0:
         table = ffi.new("ag_group[]", len(table) * 32)
-    found = ffi.new("ag_group[]", count)
-    ffi.memmove(found, table, ffi.sizeof(found))
-    return cast("Sequence[RawGroup]", found)
+    # Copies, since an item of a cffi array does not keep that array alive.
+    return [cast("RawGroup", ffi.new("ag_group *", raw)) for raw in table[0:count]]
 
 
 def site_key(names: bytes, name: int) -> SiteKey:

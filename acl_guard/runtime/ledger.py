@@ -120,7 +120,7 @@ def own_names() -> bytes:
     return cast("bytes", ffi.buffer(lib.ag_own_names(), size))
 
 
-def own_groups(bounds: Sequence[int]) -> Sequence[RawGroup]:
+def own_groups(bounds: Sequence[int]) -> list[RawGroup]:
     """The handles that are newer than an odd number of `bounds`, which are rising serials."""
     return layout.collect(functools.partial(lib.ag_group_within, bounds, len(bounds)))
 
