@@ -40,10 +40,10 @@ static void check_groups(const ag_group *groups, int64_t count) {
     for (const ag_group *group = groups; group < groups + count; group++) {
         uint64_t each = group->bytes / group->count;
         CHECK(group->count <= BATCH && each * group->count == group->bytes);
-        if (strcmp(ag_kind_name(group->kind), "device_memory") == 0)
+        if (strcmp(ag_kind_of(group->kind)->name, "device_memory") == 0)
             CHECK(each == 64 || each == LEAK_BYTES);
         else
-            CHECK(each == (strcmp(ag_kind_name(group->kind), "host_memory") ? 0 : 128));
+            CHECK(each == (strcmp(ag_kind_of(group->kind)->name, "host_memory") ? 0 : 128));
     }
 }
 
