@@ -32,9 +32,6 @@ _HOMES = {
     "diagnose": "acl_guard.doctor.live:diagnose",
     "StallWatcher": "acl_guard.doctor.stalls:StallWatcher",
     "LedgerCollector": "acl_guard.report.metrics:LedgerCollector",
-    # The census of torch's tensors.
-    "census": "acl_guard.testing.census",
-    "site_index": "acl_guard.report.text:site_index",
 }
 
 

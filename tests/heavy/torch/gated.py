@@ -2,25 +2,41 @@
 
 import contextlib
 import json
+import re
 import sys
-
-from internals import census, site_index
 
 import acl_guard as ag
 
 left, kept = {}, []
 
 
+def describe(group, message):
+    """A leak, with the line that the gate's message gives for it."""
+    line = next((frame.line for frame in group.stack if frame.file == __file__), None)
+    assert line is None or re.search(rf"^ +at \S*gated.py:{line} ", message, re.MULTILINE), message
+    totals = {"kind": group.kind, "count": group.count, "bytes": group.bytes}
+    return totals | {"device": group.site.device, "line": line}
+
+
 @contextlib.contextmanager
-def block(name, away=()):
-    start = census.mark()
+def noting(name):
+    left[name] = []
+    try:
+        yield
+    except ag.LeakError as error:
+        assert error.leaks and not error.findings, error  # noqa: PT017, PT018
+        left[name] = [describe(group, str(error)) for group in error.leaks]
+
+
+@contextlib.contextmanager
+def block(name):
+    with noting(name), ag.no_leaks():
+        yield
+
+
+@ag.no_leaks
+def looking_away():
     yield
-    groups = census.leaks_since(start, away)
-    lines = [group.stack[site_index(group.stack)].line if group.stack else None for group in groups]
-    left[name] = [
-        {"kind": g.kind, "count": g.count, "bytes": g.bytes, "device": g.site.device, "line": line}
-        for g, line in zip(groups, lines, strict=True)
-    ]
 
 
 def tensor():
@@ -76,11 +92,9 @@ for make in (tensor, event, pinned):
             kept.append(make())
     with block(f"keep {make.__name__}"), ag.keep("a cache"):
         kept.append(make())
-    gaps = []
-    with block(f"away {make.__name__}", gaps):
-        began = census.mark()
-        kept.append(make())
-        gaps.append((began, census.mark()))
+    with noting(f"away {make.__name__}"):
+        for _ in looking_away():
+            kept.append(make())
 
 with block("busy"):
     kept.append(tensor())

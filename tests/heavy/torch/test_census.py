@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import SUPPORT, execute, line_of
+from programs import execute, line_of
 
 from acl_guard import sim
 
@@ -16,9 +16,7 @@ MARKERS = {"tensor": "# the tensor", "event": "# the event", "pinned": "# the pi
 @pytest.fixture(scope="module", params=["installed", "2.7", "2.6"])
 def left(request):
     folder = Path(sim.library_path()).parent
-    done = execute(
-        sys.executable, PROGRAM, request.param, LD_LIBRARY_PATH=folder, PYTHONPATH=SUPPORT
-    )
+    done = execute(sys.executable, PROGRAM, request.param, LD_LIBRARY_PATH=folder)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
