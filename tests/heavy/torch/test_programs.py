@@ -85,4 +85,4 @@ def test_guards_share_torchs_device_streams_and_tensors(tmp_path, order):
     at_exit = json.loads((tmp_path / "simulator.json").read_text())
     assert at_exit["violations"] == []
     assert at_exit["calls"]["aclrtResetDevice"] == 1  # torch_npu's own.
-    assert at_exit["calls"].get("aclFinalize", 0) == (order == "torch-first")
+    assert at_exit["calls"]["aclFinalize"] == 1  # Its own too: its aclInit succeeds either way.
