@@ -24,6 +24,8 @@ _HOMES = {
     "follow": "acl_guard.analysis.waits:follow",
     # A ledger's bytes, damaged or half written, and the report on each of hundreds.
     "ffi": "acl_guard.runtime._native:ffi",
+    "structs": "acl_guard.runtime.structs",
+    "ledger_binding": "acl_guard.runtime.ledger",
     "read_ledger": "acl_guard.ledger.host:read",
     "judge": "acl_guard.analysis.leaks:judge",
     "verdict_as_text": "acl_guard.report.text:render",
