@@ -58,7 +58,8 @@ def compare_queued(stream):
             "raw": repeated(lambda: (memcpy_async(*arguments), synchronize(arguments[-1]))),
             "guards": repeated(lambda: (buffer.copy_from(pinned, stream), stream.synchronize())),
         }
-        show("64 B from pinned memory on a stream, and a synchronize", measure(loops, 2000), "raw")
+        title = "64 B from pinned memory on a stream, and a synchronize"
+        show(title, measure(loops, 2000), "raw", {"guards": 2.0})
 
 
 with ag.Device(0), ag.Stream() as opened:

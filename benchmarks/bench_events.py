@@ -1,4 +1,4 @@
-"""Hand-offs, leases and lone events against raw ctypes, on a do-nothing runtime."""
+"""Hand-offs, leases and events against raw ctypes, on a do-nothing runtime."""
 
 import ctypes
 
@@ -6,6 +6,7 @@ from benchmarks import harness
 
 RAW = "raw ctypes: create, record, wait, destroy"
 WAIT_STREAM = "Stream.wait_stream"
+LEASE, EVENT = "a lease: lease, record, wait, close", "an Event: create, record, wait, close"
 
 
 def raw_loop(raw):
@@ -64,13 +65,15 @@ def main():
             RAW: raw_loop(raw),
             WAIT_STREAM: wait_stream,
             "Stream.wait_stream, to and fro": both_ways,
-            "a lease: lease, record, wait, close": each_time(pool.lease),
-            "a lone Event: create, record, wait, close": each_time(ag.Event),
+            LEASE: each_time(pool.lease),
+            EVENT: each_time(ag.Event),
             "a kept lease: record, wait": kept(pool.lease),
-            "a kept lone Event: record, wait": kept(ag.Event),
+            "a kept Event: record, wait": kept(ag.Event),
         }
         times = harness.measure(loops, count=4000)
-    harness.show("One stream waits for another", times, RAW, {WAIT_STREAM: 1.0})
+    harness.show(
+        "One stream waits for another", times, RAW, {WAIT_STREAM: 0.74, LEASE: 2.0, EVENT: 2.0}
+    )
 
 
 if __name__ == "__main__":

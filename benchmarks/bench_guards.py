@@ -13,7 +13,11 @@ from benchmarks.harness import measure, scratch, show, use_null_runtime
 raw = use_null_runtime()
 malloc, free = raw.raw_aclrtMalloc, raw.raw_aclrtFree
 malloc.argtypes = [ctypes.POINTER(ctypes.c_void_p), ctypes.c_size_t, ctypes.c_int]
-free.argtypes = [ctypes.c_void_p]
+malloc_host, free_host = raw.raw_aclrtMallocHost, raw.raw_aclrtFreeHost
+malloc_host.argtypes = malloc.argtypes[:2]
+create_stream, destroy_stream = raw.raw_aclrtCreateStream, raw.raw_aclrtDestroyStream
+create_stream.argtypes = malloc.argtypes[:1]
+free.argtypes = free_host.argtypes = destroy_stream.argtypes = [ctypes.c_void_p]
 RAW, GUARD = "raw ctypes, untracked", "with DeviceBuffer(n)"
 
 
@@ -22,6 +26,20 @@ def raw_pairs(count):
         pointer = ctypes.c_void_p()
         malloc(ctypes.byref(pointer), 4096, 0)
         free(pointer)
+
+
+def raw_host_pairs(count):
+    for _ in range(count):
+        pointer = ctypes.c_void_p()
+        malloc_host(ctypes.byref(pointer), 4096)
+        free_host(pointer)
+
+
+def raw_streams(count):
+    for _ in range(count):
+        stream = ctypes.c_void_p()
+        create_stream(ctypes.byref(stream))
+        destroy_stream(stream)
 
 
 def guard_pairs(count):
@@ -72,6 +90,15 @@ def blocks_of(make, *arguments):
     def loop(count):
         for _ in range(count):
             with make(*arguments):
+                pass
+
+    return loop
+
+
+def blocks_on(device, make):
+    def loop(count):
+        for _ in range(count):
+            with make(4096, device=device):
                 pass
 
     return loop
@@ -135,17 +162,26 @@ def main(device):
         "ctypes in a @contextmanager, untracked": blocks_of(allocated, 4096),
         "ctypes with a hand-written tracker": blocks_of(HandTracked, 4096),
     }
-    show("Acquire and release, 12 frames deep", measure(pairs | peers), RAW, {GUARD: 1.0})
+    show("Acquire and release, 12 frames deep", measure(pairs | peers), RAW, {GUARD: 0.5})
     profilers = {RAW: raw_pairs, "ctypes with tracemalloc, 16 frames": traced_pairs}
     profilers["ctypes on host malloc under memray"] = memray_pairs
     show("Under profilers", measure(profilers, repeats=3), RAW)
 
+    for title, raw_loop, target, loops in (
+        ("Device memory", raw_pairs, 1.0, {
+            "with DeviceBuffer(n, 'normal_only')": blocks_of(DeviceBuffer, 4096, "normal_only"),
+            "with DeviceBuffer(n, device=device)": blocks_on(device, DeviceBuffer),
+        }),
+        ("Pinned memory", raw_host_pairs, 1.0, {
+            "with HostBuffer(n)": blocks_of(ag.HostBuffer, 4096),
+            "with HostBuffer(n, device=device)": blocks_on(device, ag.HostBuffer),
+        }),
+        ("Streams", raw_streams, 2.0, {"with Stream()": blocks_of(ag.Stream)}),
+    ):  # fmt: skip
+        show(title, measure({RAW: raw_loop} | loops, count=5000), RAW, dict.fromkeys(loops, target))
+
     others = {
         RAW: raw_pairs,
-        "with HostBuffer(n)": blocks_of(ag.HostBuffer, 4096),
-        "with DeviceBuffer(n, 'normal_only')": blocks_of(DeviceBuffer, 4096, "normal_only"),
-        "with DeviceBuffer(n, device=device)": blocks_of(DeviceBuffer, 4096, 0, device),
-        "with Stream()": blocks_of(ag.Stream),
         "with Owned(handle, release)": blocks_of(ag.Owned, 7, abs),
         "with Device(0), already open": blocks_of(ag.Device, 0),
         "with device.current()": blocks_of(device.current),

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/(attach|folder|guest|process|witness)\\.c$")
+list(FILTER sources EXCLUDE REGEX "/(attach|folder|guest|handle|process|witness)\\.c$")
 
 # Python and a preloaded core can work together only if they agree on all of this.
 file(GLOB shared CONFIGURE_DEPENDS *.def api.h layout.h)
@@ -49,10 +49,11 @@ add_custom_command(OUTPUT _core.c DEPENDS layout.h api.h binding.h
         ${CMAKE_CURRENT_SOURCE_DIR}/api.h > _core.cdef
     COMMAND Python::Interpreter -m cffi.gen_src read-sources _acl_guard._core _core.cdef
         ${CMAKE_CURRENT_SOURCE_DIR}/binding.h _core.c)
-add_library(binding OBJECT _core.c)
+add_library(binding OBJECT _core.c handle.c)
 target_include_directories(binding PRIVATE .)
 target_compile_definitions(binding PRIVATE _CFFI_NO_LIMITED_API)
-target_compile_options(binding PRIVATE -w -fno-plt)
+target_compile_options(binding PRIVATE -fno-plt)
+set_source_files_properties(_core.c PROPERTIES COMPILE_OPTIONS -w)
 target_link_libraries(binding PRIVATE Python::Module)
 
 python_add_library(_core MODULE WITH_SOABI $<TARGET_OBJECTS:binding>)

@@ -156,24 +156,22 @@ void ag_fault_clear(void);
  * puts the caller's back. A status is 0, the runtime's code, or one of these. */
 
 enum ag_status {
-    AG_CLOSED = 1,    /* A token is stale or closing. */
-    AG_BUSY = 2,      /* The handle is marked, or in use by another thread. */
-    AG_PENDING = 3,   /* The work has not finished. */
-    AG_MISSING = 4,   /* The runtime lacks the function. */
-    AG_NO_ROOM = 5,   /* The ledger has no memory. */
-    AG_CAPTURED = 6,  /* The calls succeeded, but went into a graph that is being captured. */
-    AG_OVERLAP = 7,   /* The two sides of a copy share bytes. */
-    AG_ELSEWHERE = 8, /* The stream is on another device than the memory. */
-    AG_WRONG_KIND = 9 /* The handle is live as something else. */
+    AG_CLOSED = 1,         /* A token is stale or closing. */
+    AG_BUSY = 2,           /* Another thread is using the handle. */
+    AG_PENDING = 3,        /* The work has not finished. */
+    AG_MISSING = 4,        /* The runtime lacks the function. */
+    AG_NO_ROOM = 5,        /* The ledger has no memory. */
+    AG_CAPTURED = 6,       /* The calls succeeded, but went into a graph that is being captured. */
+    AG_OVERLAP = 7,        /* The two sides of a copy share bytes. */
+    AG_ELSEWHERE = 8,      /* The stream is on another device than the memory. */
+    AG_WRONG_KIND = 9,     /* The handle is live as something else. */
+    AG_OTHER_CONTEXT = 10, /* An event and a stream belong to different contexts. */
+    AG_UNRECORDED = 11     /* The event to wait for is not AG_AWAITABLE. */
 };
 
-/* Call `function(&handle, a, b)`. Returns a token, or a negated status. */
-int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope);
-/* The same in the context of the token `place`. */
-int64_t ag_guard_acquire_in(uint64_t place, int function, uint64_t a, uint64_t b, uint64_t scope);
-/* The same for the commonest call, aclrtMalloc by the default policy in no scope. cffi passes one
- * argument much faster than several. */
-int64_t ag_guard_malloc(uint64_t bytes);
+/* Call `function(&handle, a, b)` in the context of the token `place`, or if that is 0 in the
+ * thread's. Returns a token, or a negated status. */
+int64_t ag_guard_acquire(uint64_t place, int function, uint64_t a, uint64_t b, uint64_t scope);
 /* A token for someone else's handle, which goes stale when that is seen released. A stream's is
  * refused if it was destroyed, or is live as another kind. */
 int64_t ag_guard_borrow(int kind, uint64_t handle);
@@ -187,6 +185,9 @@ int ag_guard_swap(uint64_t token, uint64_t other);
 
 /* Release the handle, unless it is AG_BUSY. */
 int ag_guard_release(uint64_t token);
+/* The same for the usual close, to which a handle is also AG_BUSY if it is marked or closing, or is
+ * a stream with work left. Any error of that work is returned. */
+int ag_guard_close(uint64_t token);
 /* Give up a token from ag_guard_borrow or ag_guard_own, calling nothing. A handle that the hooks
  * saw acquired stays in the ledger, with no guard. */
 void ag_guard_forget(uint64_t token);
@@ -194,6 +195,8 @@ void ag_guard_forget(uint64_t token);
 int ag_guard_flag(uint64_t token, int set, int clear);
 /* The handle, or 0 if the token is stale or closing. */
 uint64_t ag_guard_handle(uint64_t token);
+/* The context that the handle belongs to, or 0. */
+uint64_t ag_guard_context_of(uint64_t token);
 /* Whether a call that ends the token's handle is in flight. A stream's work may still be running.
  */
 bool ag_guard_is_ending(uint64_t token);
@@ -202,29 +205,40 @@ ag_slot ag_guard_slot(uint64_t token);
 /* Write up to `capacity` tokens of the guards in a context, newest first; return their number.
  * Those whose own context is gone count as `device`'s, unless that is AG_NO_DEVICE. */
 size_t ag_guard_tokens(uint64_t context, int device, uint64_t *tokens, size_t capacity);
+/* The same for all guarded streams and contexts, at a cost that other handles do not add to. */
+size_t ag_guard_queues(uint64_t *tokens, size_t capacity);
+/* The kind of the live handle at an address, or 0. */
+int ag_kind_at(uint64_t address);
 /* Whether a handle that no guard owns would be harmed by a reset of `device`. */
 bool ag_device_has_others(int device);
 
 /* Make the context of a token's handle the thread's current one, and leave it so. */
 int ag_guard_enter(uint64_t token);
 
-/* Each side is a token and an offset, or token 0 and an address. With a stream, the copy is
- * queued and both sides become AG_MARKED. */
+/* Each side is a token and an offset, or token 0 and an address. With a stream, it is queued. */
 int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_offset,
                   uint64_t bytes, int direction, uint64_t stream);
 int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint64_t stream);
 /* Call an AG_ORDER function with the tokens that it takes. A query may give AG_PENDING. */
 int ag_guard_order(int function, uint64_t event, uint64_t stream);
-/* Record `event` on `producer`, then make `waiter` wait for it. Either may be 0. */
+/* Record `event` on `producer`, then make `waiter` wait for it. Either may be 0. A record
+ * by itself makes the event AG_AWAITABLE, which a wait by itself needs. */
 int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter);
-/* Repeat a query for up to `seconds`. Readers see the thread as blocked in `shown_as`, from the
- * first such call until ag_guard_stop_waiting; with `shown_as` 0 they do not see it at all. */
-int ag_guard_poll(int query, int shown_as, uint64_t event, uint64_t stream, double seconds);
+/* Repeat a query of an event for up to `seconds`. Readers see the thread as blocked, from the first
+ * such call until ag_guard_stop_waiting. */
+int ag_guard_poll(int query, uint64_t event, double seconds);
+/* Wait up to `seconds` for a stream to be empty, and return any error of its tasks. Readers see the
+ * thread as blocked, and unless this returns 0 they do until ag_guard_stop_waiting. */
+int ag_guard_finish(uint64_t stream, double seconds);
+/* Make the runtime's own wait for a stream on behalf of the thread at `stack`, out of sight. */
+int ag_guard_block(uint64_t stream, uint32_t stack);
 void ag_guard_stop_waiting(void);
+/* The name id of the calling thread's stack. */
+uint32_t ag_guard_stack(void);
 int ag_guard_elapsed(float *ms, uint64_t start, uint64_t end);
 /* Call a function that takes no token. Returns its result as it is, or AG_MISSING. */
 uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c);
 /* Whether this thread has a live context. Asking has no side effect. */
 bool ag_guard_has_context(void);
-/* This thread's latest watched call, if that failed; else 0. */
-int ag_guard_failed_function(void);
+/* This thread's latest watched call, if that failed with `status`; else 0. */
+int ag_guard_failed_function(int status);

@@ -147,10 +147,12 @@ static void sweep(const ag_call *call, bool has_ended) {
         older = ag_slot_older(ledger, slot);
         if (slot->flags & AG_RESETTING && goes_with(call, slot)) {
             ag_slot_flag(slot, 0, AG_RESETTING);
-            if (has_ended && ag_kinds[slot->kind].traits & OPTIONAL) {
+            unsigned traits = ag_kinds[slot->kind].traits;
+            /* A guard that was closed is no leak, though a failed kernel kept it from releasing. */
+            if (has_ended &&
+                (traits & OPTIONAL || (traits & ON_DEVICE && slot->flags & AG_STUCK))) {
                 ag_slot_remove(ledger, slot);
-            } else if (has_ended &&
-                       (ag_kinds[slot->kind].traits & ON_DEVICE || slot->flags & AG_BORROWED)) {
+            } else if (has_ended && (traits & ON_DEVICE || slot->flags & AG_BORROWED)) {
                 if (!(slot->flags & AG_BORROWED))
                     ag_remember(ledger, slot, ag_ending_of(call));
                 ag_slot_reclaim(ledger, slot);

@@ -7,6 +7,9 @@
  * held; it is released on return. Returns the runtime's result, or AG_MISSING. */
 ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args);
 
+/* ag_guard_acquire, in the thread's own context. */
+int64_t ag_guard_acquire_here(int function, uint64_t a, uint64_t b, uint64_t scope);
+
 /* The calling thread's context by the runtime's own word, or 0. */
 static inline uint64_t ag_guard_current(void) {
     uint64_t context = 0;

@@ -1,7 +1,8 @@
 /* The calls that guards make with their tokens. */
 #include "guard.h"
 
-enum { MOST_PINS = 3, SPIN_NS = 10000000, NAP_NS = 200000, NOT_SUPPORTED = 207000 };
+enum { MOST_PINS = 3, NOT_SUPPORTED = 207000, STREAM_TIMEOUT = 507046 };
+enum { SPIN_NS = 50000, NAPS_TO_DOUBLE = 4, LONGEST_NAP_NS = 1000000 };
 enum { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE };
 
 /* One guard operation: its handles stay valid, and its context current, from begin to end. */
@@ -12,14 +13,15 @@ typedef struct {
     const uint64_t *tokens;
     ag_slot *slots[MOST_PINS];
     uint64_t handles[MOST_PINS];
-    bool is_elsewhere;
+    unsigned sets, clears; /* Flags of the last slot, to change at the end. */
 } operation;
 
 typedef enum {
     PLAIN,
-    MARKING, /* Work on the memory is being queued. */
-    WAITING, /* Also allowed on a closing handle, as closing has to wait too. */
-    PEEKING, /* The same, and over at once, so not worth a stack. */
+    QUEUEING, /* Work on the memory is being queued. */
+    LINKING,  /* An event is being recorded or waited for. */
+    WAITING,  /* Also allowed on a closing handle, as closing has to wait too. */
+    PEEKING,  /* The same, and over at once, so not worth a stack. */
 } operation_mode;
 
 ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args) {
@@ -37,7 +39,7 @@ ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args
         thread->call = outer;
     } else {
         ag_unlock(thread->ledger);
-        thread->failed_function = function;
+        ag_note_result(thread, function, AG_MISSING);
     }
     return result;
 }
@@ -62,9 +64,14 @@ bool ag_guard_has_context(void) {
     return thread && thread->context_epoch;
 }
 
-int ag_guard_failed_function(void) {
+int ag_guard_failed_function(int status) {
     const ag_thread *thread = ag_thread_get();
-    return thread ? (int)thread->failed_function : FN_NONE;
+    return thread && thread->latest.status == status ? (int)thread->latest.function : FN_NONE;
+}
+
+uint32_t ag_guard_stack(void) {
+    ag_thread *thread = ag_thread_get();
+    return thread ? ag_stack(thread, NULL) : 0;
 }
 
 /* Unwatched, as it must not be taken for the thread's last call, nor be failed on purpose. */
@@ -84,7 +91,7 @@ int ag_guard_bind(ag_thread *thread, uint64_t wanted, uint64_t *restore) {
     bool is_alive = thread->context_epoch;
     int status = switch_context(thread, wanted);
     if (status)
-        thread->failed_function = FN_aclrtSetCurrentContext;
+        ag_note_result(thread, FN_aclrtSetCurrentContext, status);
     else if (is_alive) /* A thread that had none stays bound: the runtime cannot unbind it. */
         *restore = current;
     return status;
@@ -101,8 +108,12 @@ static void end(operation *op) {
     ag_lock(ledger);
     for (int at = 0; at < MOST_PINS; at++) {
         ag_slot *slot = op->slots[at];
-        if (slot && ag_token(ledger, slot) == op->tokens[at]) /* Other code may have released it. */
-            slot->pins--;
+        if (!slot ||
+            ag_token(ledger, slot) != op->tokens[at]) /* Other code may have released it. */
+            continue;
+        slot->pins--;
+        if (at == MOST_PINS - 1)
+            ag_slot_flag(slot, op->sets, op->clears);
     }
     ag_unlock(ledger);
 }
@@ -124,6 +135,19 @@ static bool is_elsewhere(const operation *op) {
         found = true;
     }
     return found;
+}
+
+/* Why an operation's handles do not go together, or 0. Needs the lock. */
+static int mismatch(const operation *op, operation_mode mode) {
+    if (mode != LINKING)
+        return mode == QUEUEING && is_elsewhere(op) ? AG_ELSEWHERE : 0;
+    const ag_slot *waiter = op->slots[0], *producer = op->slots[1], *event = op->slots[2];
+    if (!event || !(waiter || producer))
+        return AG_CLOSED;
+    if ((waiter && waiter->context != event->context) ||
+        (producer && producer->context != event->context))
+        return AG_OTHER_CONTEXT;
+    return producer || event->flags & AG_AWAITABLE ? 0 : AG_UNRECORDED;
 }
 
 /* Pin the tokens that are not 0, and bind the context of the first. On failure nothing is left to
@@ -152,10 +176,8 @@ static int begin(operation *op, const uint64_t tokens[MOST_PINS], operation_mode
         bool is_default_stream = slot->kind == KIND_STREAM && slot->handle == slot->context;
         op->handles[at] = is_default_stream ? 0 : slot->handle;
         context = context ? context : ag_guard_context(ledger, slot);
-        if (mode == MARKING && slot->kind != KIND_STREAM)
-            ag_slot_flag(slot, AG_MARKED, 0);
     }
-    op->is_elsewhere = mode == MARKING && is_elsewhere(op);
+    status = status ? status : mismatch(op, mode);
     ag_unlock(ledger);
 
     if (status || (status = ag_guard_bind(thread, context, &op->restore)))
@@ -180,13 +202,15 @@ int ag_guard_enter(uint64_t token) {
     return status;
 }
 
-int64_t ag_guard_acquire_in(uint64_t place, int function, uint64_t a, uint64_t b, uint64_t scope) {
+int64_t ag_guard_acquire(uint64_t place, int function, uint64_t a, uint64_t b, uint64_t scope) {
+    if (!place)
+        return ag_guard_acquire_here(function, a, b, scope);
     operation op;
     const uint64_t tokens[MOST_PINS] = {place};
     int status = begin(&op, tokens, PEEKING);
     if (status)
         return -(int64_t)(uint32_t)status;
-    int64_t token = ag_guard_acquire(function, a, b, scope);
+    int64_t token = ag_guard_acquire_here(function, a, b, scope);
     end(&op);
     return token;
 }
@@ -201,15 +225,13 @@ int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_
     tokens[to_at] = to;
     tokens[from_at] = from;
     operation op;
-    int status = begin(&op, tokens, stream ? MARKING : PLAIN);
+    int status = begin(&op, tokens, stream ? QUEUEING : PLAIN);
     if (status)
         return status;
     uint64_t target = op.handles[to_at] + to_offset, source = op.handles[from_at] + from_offset;
     bool is_one_space = direction == HOST_TO_HOST || direction == DEVICE_TO_DEVICE;
     if (is_one_space && (target > source ? target - source : source - target) < bytes)
         status = target == source ? 0 : AG_OVERLAP;
-    else if (op.is_elsewhere)
-        status = AG_ELSEWHERE;
     else if (bytes) /* Some runtimes refuse an empty copy. */
         status = invoke(&op, stream ? FN_aclrtMemcpyAsync : FN_aclrtMemcpy,
                         ARGS(target, bytes, source, bytes, (ag_word)direction, op.handles[0]));
@@ -220,12 +242,10 @@ int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_
 int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint64_t stream) {
     operation op;
     const uint64_t tokens[MOST_PINS] = {stream, to};
-    int status = begin(&op, tokens, stream ? MARKING : PLAIN);
+    int status = begin(&op, tokens, stream ? QUEUEING : PLAIN);
     if (status)
         return status;
-    if (op.is_elsewhere)
-        status = AG_ELSEWHERE;
-    else if (bytes)
+    if (bytes)
         status = invoke(&op, stream ? FN_aclrtMemsetAsync : FN_aclrtMemset,
                         ARGS(op.handles[1] + offset, bytes, (ag_word)value, bytes, op.handles[0]));
     end(&op);
@@ -284,12 +304,15 @@ static bool is_capturing(const ag_ledger *ledger, uint64_t stream) {
 int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
     operation op;
     const uint64_t tokens[MOST_PINS] = {waiter, producer, event};
-    int status = begin(&op, tokens, PLAIN);
+    int status = begin(&op, tokens, LINKING);
     if (status)
         return status;
     if (producer)
         status = order(&op, FN_aclrtRecordEvent, op.handles[2], op.handles[1]);
-    if (waiter && !status)
+    if (!waiter) {
+        op.sets = status ? 0 : AG_AWAITABLE;
+        op.clears = status ? AG_AWAITABLE : 0;
+    } else if (!status)
         status = order(&op, FN_aclrtStreamWaitEvent, op.handles[2], op.handles[0]);
     if (!status && is_capturing(op.thread->ledger, op.handles[waiter ? 0 : 1]))
         status = AG_CAPTURED;
@@ -297,31 +320,80 @@ int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
     return status;
 }
 
+static void show_waiting(const operation *op, ag_function function) {
+    ag_thread *thread = op->thread;
+    if (thread->is_waiting)
+        return;
+    ag_word args[1 + AG_NARROW_ARGS] = {0};
+    place_args(args, &ag_rows[function], op->handles[1], op->handles[0]);
+    ag_show_call(&(ag_call){function, &ag_rows[function], args, thread, .stack = op->stack,
+                            .stream = op->handles[0]});
+    thread->is_waiting = true;
+    thread->waiting_since_ns = 0;
+}
+
 /* The runtime's own waits cannot be interrupted, and log an error each time that one times out. So
- * we poll: hard at first, as the runtime does, and then between naps. */
-int ag_guard_poll(int query, int shown_as, uint64_t event, uint64_t stream, double seconds) {
+ * we poll: hard for a moment, and then between naps that are a small part of the wait so far. */
+static int poll(const operation *op, ag_function query, double seconds) {
+    ag_thread *thread = op->thread;
+    int64_t start = 0;
+    int status;
+    while ((status = order(op, query, op->handles[1], op->handles[0])) == AG_PENDING) {
+        int64_t now = clock_ns(CLOCK_MONOTONIC);
+        start = start ? start : now;
+        thread->waiting_since_ns = thread->waiting_since_ns ? thread->waiting_since_ns : now;
+        int64_t left = (int64_t)(seconds * NS_PER_SECOND) - (now - start);
+        int64_t waited = now - thread->waiting_since_ns, nap = waited / NAPS_TO_DOUBLE;
+        if (left <= 0)
+            break;
+        nap = nap < LONGEST_NAP_NS ? nap : LONGEST_NAP_NS;
+        if (waited > SPIN_NS)
+            nanosleep(&(struct timespec){.tv_nsec = nap < left ? nap : left}, NULL);
+    }
+    return status;
+}
+
+int ag_guard_poll(int query, uint64_t event, double seconds) {
     operation op;
-    const uint64_t tokens[MOST_PINS] = {stream, event};
+    const uint64_t tokens[MOST_PINS] = {0, event};
     int status = begin(&op, tokens, WAITING);
     if (status)
         return status;
-    ag_thread *thread = op.thread;
-    int64_t spin_ns = thread->is_waiting ? 0 : SPIN_NS;
-    if (!thread->is_waiting) {
-        ag_word args[1 + AG_NARROW_ARGS] = {0};
-        place_args(args, &ag_rows[shown_as], op.handles[1], op.handles[0]);
-        ag_show_call(&(ag_call){shown_as, &ag_rows[shown_as], args, thread, .stack = op.stack,
-                                .stream = op.handles[0]});
-        thread->is_waiting = true;
-    }
-    int64_t start = clock_ns(CLOCK_MONOTONIC);
-    while ((status = order(&op, query, op.handles[1], op.handles[0])) == AG_PENDING) {
-        int64_t waited = clock_ns(CLOCK_MONOTONIC) - start;
-        if ((double)waited >= seconds * NS_PER_SECOND)
-            break;
-        if (waited >= spin_ns)
-            nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-    }
+    show_waiting(&op, FN_aclrtSynchronizeEvent);
+    status = poll(&op, query, seconds);
+    end(&op);
+    return status;
+}
+
+int ag_guard_finish(uint64_t stream, double seconds) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {stream};
+    int status = begin(&op, tokens, WAITING);
+    if (status)
+        return status;
+    show_waiting(&op, FN_aclrtSynchronizeStream);
+    status = poll(&op, FN_aclrtStreamQuery, seconds);
+    /* Only a synchronise reports a task that failed. It times out if more was queued meanwhile. */
+    if (!status)
+        status = order(&op, FN_aclrtSynchronizeStreamWithTimeout, 0, op.handles[0]);
+    end(&op);
+    if (status && status != STREAM_TIMEOUT)
+        return status == NOT_SUPPORTED ? AG_MISSING : status;
+    ag_guard_stop_waiting();
+    return 0;
+}
+
+int ag_guard_block(uint64_t stream, uint32_t stack) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {stream};
+    int status = begin(&op, tokens, PEEKING);
+    if (status)
+        return status;
+    bool was_waiting = op.thread->is_waiting;
+    op.stack = stack;
+    op.thread->is_waiting = true;
+    status = order(&op, FN_aclrtSynchronizeStream, 0, op.handles[0]);
+    op.thread->is_waiting = was_waiting;
     end(&op);
     return status;
 }

@@ -3,7 +3,7 @@
 
 static const ag_word no_args[1];
 
-int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope) {
+INLINE_ALL int64_t ag_guard_acquire_here(int function, uint64_t a, uint64_t b, uint64_t scope) {
     ag_thread *thread = ag_thread_get();
     if (!thread)
         return -AG_NO_ROOM;
@@ -19,10 +19,6 @@ int64_t ag_guard_acquire(int function, uint64_t a, uint64_t b, uint64_t scope) {
     ag_guard_call(ag_kinds[call.row->kind].release, handle, 0,
                   0); /* No guard could ever release it. */
     return -AG_NO_ROOM;
-}
-
-INLINE_ALL int64_t ag_guard_malloc(uint64_t bytes) {
-    return ag_guard_acquire(FN_aclrtMalloc, bytes ? bytes : 1, 0, 0);
 }
 
 /* Take the lock and find a token's slot. If it is stale, return NULL without the lock. */
@@ -42,7 +38,15 @@ static int64_t unlock_with_token(ag_ledger *ledger, const ag_slot *slot) {
     return token;
 }
 
-INLINE_ALL int ag_guard_release(uint64_t token) {
+COLD static int close_stream(uint64_t token) {
+    int status = ag_guard_finish(token, 0);
+    if (!status)
+        return ag_guard_release(token);
+    ag_guard_stop_waiting();
+    return status == AG_PENDING || status == AG_MISSING ? AG_BUSY : status;
+}
+
+static inline int release(uint64_t token, bool is_usual) {
     ag_thread *thread = ag_thread_get();
     if (!thread)
         return AG_NO_ROOM;
@@ -51,9 +55,14 @@ INLINE_ALL int ag_guard_release(uint64_t token) {
     ag_slot *slot = lock_slot(ledger, token);
     if (!slot)
         return AG_CLOSED;
-    if (slot->pins || slot->flags & AG_MARKED) {
+    if (slot->pins || (is_usual && slot->flags & (AG_MARKED | AG_CLOSING))) {
         ag_unlock(ledger);
         return AG_BUSY;
+    }
+    if (is_usual && slot->kind == KIND_STREAM) {
+        ag_slot_flag(slot, AG_CLOSING, 0);
+        ag_unlock(ledger);
+        return close_stream(token);
     }
     /* From here no other thread can pin the slot, release it or sweep it away. */
     ag_slot_flag(slot, AG_RELEASING, 0);
@@ -75,6 +84,14 @@ INLINE_ALL int ag_guard_release(uint64_t token) {
     status = (int)ag_guard_invoke(&call, function, args);
     ag_guard_unbind(thread, restore);
     return status;
+}
+
+INLINE_ALL int ag_guard_release(uint64_t token) {
+    return release(token, false);
+}
+
+INLINE_ALL int ag_guard_close(uint64_t token) {
+    return release(token, true);
 }
 
 /* The runtime reads through a stream's handle unchecked. Needs the lock. */
@@ -153,7 +170,7 @@ int64_t ag_guard_transfer(uint64_t token, uint64_t scope) {
                      .context = old->context,
                      .site = ag_site_id(ledger, site),
                      .gate = (uint32_t)(scope >> 32),
-                     .flags = old->flags & ~(AG_OUTCOME | AG_CLOSING),
+                     .flags = old->flags & ~(AG_OUTCOME | AG_CLOSING | AG_AWAITABLE),
                      .kind = old->kind,
                      .device = old->device,
                      .last_record = old->last_record};
@@ -191,8 +208,6 @@ int ag_guard_flag(uint64_t token, int set, int clear) {
     ag_slot *slot = lock_slot(ledger, token);
     if (!slot)
         return AG_CLOSED;
-    if (slot->flags & AG_CLOSING) /* Its closer may have looked already, and would wait for ever. */
-        set &= ~AG_MARKED;
     ag_slot_flag(slot, (unsigned)set, (unsigned)clear);
     int status = slot->pins ? AG_BUSY : 0;
     ag_unlock(ledger);
@@ -210,19 +225,26 @@ ag_slot ag_guard_slot(uint64_t token) {
 }
 
 uint64_t ag_guard_handle(uint64_t token) {
-    ag_slot slot = ag_guard_slot(token);
-    return slot.flags & AG_CLOSING ? 0 : slot.handle;
+    ag_ledger *ledger = ag_ledger_if_any();
+    const ag_slot *slot = lock_slot(ledger, token);
+    if (!slot)
+        return 0;
+    uint64_t handle = slot->flags & AG_CLOSING ? 0 : slot->handle;
+    ag_unlock(ledger);
+    return handle;
+}
+
+uint64_t ag_guard_context_of(uint64_t token) {
+    return ag_guard_slot(token).context;
 }
 
 bool ag_guard_is_ending(uint64_t token) {
     ag_ledger *ledger = ag_ledger_if_any();
     if (!ledger)
         return false;
-    uint32_t index = token & ((1u << AG_SLOT_BITS) - 1);
     ag_lock(ledger);
-    const ag_slot *slot = index < ledger->header->slot_count ? &ledger->slots[index] : NULL;
-    bool is_ending = slot && slot->serial && ag_token(ledger, slot) == token &&
-                     slot->flags & (AG_RELEASING | AG_RESETTING);
+    const ag_slot *slot = ag_token_slot_if_any(ledger, token);
+    bool is_ending = slot && slot->flags & (AG_RELEASING | AG_RESETTING);
     ag_unlock(ledger);
     return is_ending;
 }
@@ -241,6 +263,32 @@ size_t ag_guard_tokens(uint64_t context, int device, uint64_t *tokens, size_t ca
     }
     ag_unlock(ledger);
     return count;
+}
+
+size_t ag_guard_queues(uint64_t *tokens, size_t capacity) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    if (!ledger)
+        return 0;
+    size_t count = 0;
+    ag_lock(ledger);
+    for (size_t at = ledger->queues.count; at--;) {
+        const ag_slot *slot = ag_token_slot(ledger, ledger->queues.tokens[at]);
+        if (slot && slot->flags & AG_GUARDED && count++ < capacity)
+            tokens[count - 1] = ledger->queues.tokens[at];
+    }
+    ag_unlock(ledger);
+    return count;
+}
+
+int ag_kind_at(uint64_t address) {
+    ag_ledger *ledger = ag_ledger_if_any();
+    if (!ledger)
+        return KIND_NONE;
+    ag_lock(ledger);
+    const ag_slot *slot = ag_slot_find(ledger, KIND_NONE, address);
+    int kind = slot ? slot->kind : KIND_NONE;
+    ag_unlock(ledger);
+    return kind;
 }
 
 bool ag_device_has_others(int device) {

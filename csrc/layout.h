@@ -45,7 +45,7 @@ enum ag_slot_flag {
     AG_RELEASING = 0x40, /* Its release call is in flight. */
     AG_RESETTING = 0x80, /* A reset that will take it is in flight. */
     AG_GUARDED = 0x100,  /* A guard owns it. */
-    AG_MARKED = 0x200,   /* Its guard must look for queued work and views before it releases. */
+    AG_MARKED = 0x200,   /* Python has a record of it, so the usual close will not do. */
     AG_CLOSING = 0x400,  /* Guards may only wait on it and release it. */
     AG_REVOKED = 0x800,  /* Its device was closed, so guards may not pass it on. */
 
@@ -53,10 +53,11 @@ enum ag_slot_flag {
     AG_RECORDED = 0x2000,   /* An event with a record since its creation or last reset. */
     AG_RERECORDED = 0x4000, /* An event with two. */
     AG_EXTERNAL = 0x8000,   /* An event that a graph or another process may record. */
+    AG_AWAITABLE = 0x10000, /* An event that its present guard has recorded, and not reset. */
 
-    AG_DEFAULT_STREAM = 0x10000, /* The runtime's handle for the stream that NULL names too. */
-    AG_IN_MODEL = 0x20000,       /* A stream whose tasks run later, when its model is executed. */
-    AG_IN_BRANCH = 0x40000       /* A stream that captures a branch, which the parent graph owns. */
+    AG_DEFAULT_STREAM = 0x20000, /* The runtime's handle for the stream that NULL names too. */
+    AG_IN_MODEL = 0x40000,       /* A stream whose tasks run later, when its model is executed. */
+    AG_IN_BRANCH = 0x80000       /* A stream that captures a branch, which the parent graph owns. */
 };
 
 typedef struct {

@@ -55,6 +55,10 @@ typedef struct {
     uint32_t bucket_bits, indexed;
     uint32_t free_slots;
     uint32_t sites;
+    struct {
+        uint64_t *tokens; /* Of the handles that have work, oldest first. Some are stale. */
+        size_t count, capacity;
+    } queues;
     uint64_t latest_gate;   /* The serial at which a gate was last opened. */
     uint64_t context_epoch; /* Rises whenever a context ends. */
     ag_ending context_ending;
@@ -134,6 +138,8 @@ ag_slot *ag_slot_find(const ag_ledger *ledger, ag_kind kind, uint64_t handle);
 void ag_slot_remove(ag_ledger *ledger, ag_slot *slot);
 /* Take out a handle that was never released, and count it as a leak. */
 void ag_slot_reclaim(ag_ledger *ledger, ag_slot *slot);
+/* Add a stream or a context to `queues`. */
+void ag_index_queue(ag_ledger *ledger, const ag_slot *slot);
 /* Exchange the handles of two live slots. */
 void ag_slot_swap(ag_ledger *ledger, ag_slot *a, ag_slot *b);
 /* Remember how a handle ended, until another takes its place. */
@@ -163,12 +169,19 @@ static inline uint64_t ag_token(const ag_ledger *ledger, const ag_slot *slot) {
     return (slot->serial << AG_SLOT_BITS | (uint64_t)(slot - ledger->slots)) & INT64_MAX;
 }
 
-/* The slot that a token names, or NULL if its handle is gone or going. */
-static inline ag_slot *ag_token_slot(const ag_ledger *ledger, uint64_t token) {
+/* The slot that a token names, whatever is happening to its handle; else NULL. */
+static inline ag_slot *ag_token_slot_if_any(const ag_ledger *ledger, uint64_t token) {
     uint32_t index = token & ((1u << AG_SLOT_BITS) - 1);
     if (index >= ledger->header->slot_count)
         return NULL;
     ag_slot *slot = &ledger->slots[index];
-    bool gone = slot->flags & (AG_RECLAIMED | AG_RELEASING | AG_RESETTING | AG_REVOKED);
-    return slot->serial && ag_token(ledger, slot) == token && !gone ? slot : NULL;
+    return slot->serial && ag_token(ledger, slot) == token ? slot : NULL;
+}
+
+/* The same, but NULL if its handle is gone or going. */
+static inline ag_slot *ag_token_slot(const ag_ledger *ledger, uint64_t token) {
+    ag_slot *slot = ag_token_slot_if_any(ledger, token);
+    return slot && !(slot->flags & (AG_RECLAIMED | AG_RELEASING | AG_RESETTING | AG_REVOKED))
+               ? slot
+               : NULL;
 }

@@ -109,6 +109,31 @@ ag_slot *ag_slot_add(ag_ledger *ledger, const ag_slot *entry) {
     return slot;
 }
 
+COLD static void make_room_for_queues(ag_ledger *ledger) {
+    size_t count = 0;
+    for (size_t at = 0; at < ledger->queues.count; at++) {
+        const ag_slot *slot = ag_token_slot_if_any(ledger, ledger->queues.tokens[at]);
+        if (slot && !(slot->flags & AG_RECLAIMED))
+            ledger->queues.tokens[count++] = ledger->queues.tokens[at];
+    }
+    ledger->queues.count = count;
+    size_t capacity = 2 * count + 32;
+    uint64_t *tokens = realloc(ledger->queues.tokens, capacity * sizeof *tokens);
+    if (tokens) {
+        ledger->queues.tokens = tokens;
+        ledger->queues.capacity = capacity;
+    }
+}
+
+void ag_index_queue(ag_ledger *ledger, const ag_slot *slot) {
+    if (ledger->queues.count == ledger->queues.capacity)
+        make_room_for_queues(ledger);
+    if (ledger->queues.count < ledger->queues.capacity)
+        ledger->queues.tokens[ledger->queues.count++] = ag_token(ledger, slot);
+    else
+        ag_gap(ledger, AG_GAP_LOST_RECORDS, "");
+}
+
 ag_slot *ag_slot_find(const ag_ledger *ledger, ag_kind kind, uint64_t handle) {
     for (uint32_t at = *bucket_of(ledger, handle); at; at = ledger->slots[at].next) {
         ag_slot *slot = &ledger->slots[at];

@@ -21,11 +21,20 @@ typedef struct {
     uint64_t context_epoch; /* When that was last known to be alive. */
     int device;
     bool is_main, is_waiting;
-    ag_function failed_function;
+    int64_t waiting_since_ns;
+    struct {
+        ag_function function;
+        int status;
+    } latest; /* Call. */
     ag_thread_record spare_record;
     ag_known_name known_frames[AG_KNOWN_NAMES];
     ag_known_name known_names[AG_KNOWN_NAMES]; /* Stacks and sites, by their own hashes. */
 } ag_thread;
+
+static inline void ag_note_result(ag_thread *thread, ag_function function, int status) {
+    thread->latest.function = function;
+    thread->latest.status = status;
+}
 
 /* The calling thread's state, made on first use. NULL if there is no memory for it. */
 ag_thread *ag_thread_get(void);

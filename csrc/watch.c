@@ -89,7 +89,10 @@ ag_slot *ag_track(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t b
                      .flags = flags,
                      .kind = kind,
                      .device = (int8_t)device};
-    return ag_slot_add(thread->ledger, &entry);
+    ag_slot *slot = ag_slot_add(thread->ledger, &entry);
+    if (slot && ag_kinds[kind].traits & HAS_WORK)
+        ag_index_queue(thread->ledger, slot);
+    return slot;
 }
 
 /* The runtime has given out a handle that we hold as live. */
@@ -257,7 +260,7 @@ ag_word ag_watch_locked(ag_call *call, ag_address target) {
     }
     if (row->action == AG_INIT || row->action == AG_FINALIZE)
         result = (ag_word)(code = ag_count_init(call, code));
-    thread->failed_function = code ? call->function : FN_NONE;
+    ag_note_result(thread, call->function, code);
     if (!code && concerns_devices(row))
         ag_devices_ask(call);
     if (!code && reveals_context(call)) {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import ctypes
 
 from acl_guard import __version__
 from acl_guard.cli import FINE
@@ -24,17 +23,16 @@ def main(args: argparse.Namespace) -> int:
     """Describe the runtime, without opening a device."""
     runtime = loader.load("sim" if args.sim else None)
     limits = loader.device_limits()
-    version = [ctypes.c_int32() for _ in range(3)]
-    has_version = not calls.call("aclrtGetVersion", *map(ctypes.addressof, version))
+    status, version = calls.version()
     tracked = [name for name, row in FUNCTIONS.items() if ROWS[row].action != Action.UNWATCHED]
     present = [name for name in tracked if core.provider(name)]
     kinds = {ROWS[FUNCTIONS[name]].kind for name in present}
     facts = {
         "acl-guard": __version__,
         "runtime": runtime.path + (" (simulated)" if runtime.simulated else ""),
-        "API version": ".".join(str(part.value) for part in version) if has_version else "unknown",
+        "API version": "unknown" if status else ".".join(map(str, version)),
         "chip": limits.chip or "unknown",
-        "devices": calls.ask("aclrtGetDeviceCount", "uint32_t") or "none found",
+        "devices": calls.device_count() or "none found",
         "limits": ", ".join(
             f"{getattr(limits, name) or 'unknown'} {name}" for name in limits._fields[1:]
         ),

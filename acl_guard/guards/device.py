@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import threading
 from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
-from acl_guard.errors import InputError
-from acl_guard.guards import bindings, contexts, release, teardown
-from acl_guard.guards.base import Closing, Guard, whole_number
-from acl_guard.guards.contexts import ContextRef
-from acl_guard.guards.failures import NO_CONTEXT, ensure
-from acl_guard.guards.waits import Deadline, checked_seconds
-from acl_guard.runtime import calls, loader
+from acl_guard.arguments import as_seconds, whole_number
+from acl_guard.guards import _contexts, _devices, _lifetime, _reaper, _state, _teardown
+from acl_guard.guards._base import Guard, Request
+from acl_guard.guards._contexts import Bound, ContextRef
+from acl_guard.guards._deadline import Deadline, for_close
+from acl_guard.guards._errors import ensure
+from acl_guard.runtime import calls, loader, tokens
 from acl_guard.runtime.chips import Limits
-from acl_guard.runtime.core import FUNCTIONS, ffi, lib
-from acl_guard.scopes.blocks import current_scope
+from acl_guard.runtime.tables import FUNCTIONS, Flag
 
 _Self = TypeVar("_Self", bound="_Place")
-_HBM = 1
-_WHERE_IT_IS = contextlib.nullcontext()
-_DEFAULT_BUSY_TIMEOUT = 60
+_LONGEST_WAIT_SECONDS = 2e6  # The runtime takes milliseconds, in 31 bits.
 
 
 class MemoryInfo(NamedTuple):
@@ -32,10 +28,10 @@ class MemoryInfo(NamedTuple):
     total: int
 
 
-class _Place(Closing):
+class _Place(Guard):
     """Something that threads bind to. Leaving its block puts back the context there was before."""
 
-    __slots__ = ()
+    _is_place = True
     _context: ContextRef
     _earlier: dict[int, ContextRef | None]
     """By thread."""
@@ -46,71 +42,68 @@ class _Place(Closing):
         return self._context.device
 
     def current(self: _Self) -> AbstractContextManager[_Self]:
-        """Bind the calling thread to it for a block."""
-        if self.closed:
-            raise self._closed_error()
-        return contexts.Bound(self._context, self)
+        """Bind the calling thread to it for a block, as each new thread must before it allocates.
+
+        >>> with device.current(), DeviceBuffer(64) as buffer: ...
+        """
+        return Bound(context_of(self), self)
 
     def __enter__(self: _Self) -> _Self:
-        if self.closed:
-            raise self._closed_error()
-        if (now := contexts.current()) != self._context:
+        if (now := _contexts.current()) != context_of(self):
             self._earlier[threading.get_ident()] = now
             self._context.make_current()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         try:
-            super().__exit__(*exc_info)  # type: ignore[arg-type]
+            super().__exit__(*exc_info)
         finally:
-            contexts.restore(self._earlier.pop(threading.get_ident(), None))
+            _contexts.restore(self._earlier.pop(threading.get_ident(), None))
 
-    def _next_context(self) -> ContextRef | None:
-        """What the thread should be bound to after a close: what it had before, if it has this."""
-        if not self._context.is_alive:
-            return None
-        now = contexts.current()
-        return self._earlier.get(threading.get_ident()) if now == self._context else now
+    def _release(self, timeout: float | None) -> None:
+        """A thread that was bound to this goes back to what it had before."""
+        deadline = for_close(timeout)
+        after = _contexts.current() if self._context.is_alive else None
+        if after == self._context:
+            after = self._earlier.get(threading.get_ident())
+        try:
+            self._tear_down(deadline)
+        finally:
+            _contexts.restore(after)
 
-    def _synchronize(self, places: list[ContextRef], timeout: float | None) -> None:
-        deadline = Deadline(timeout)
-        if self.closed:
-            raise self._closed_error()
-        for context in places:
-            for work in teardown.streams_of(context):
-                work.synchronize(deadline)
-            with context.bound():  # For other code's streams. It covers only the current context.
-                status = lib.AG_MISSING
-                if timeout is not None:
-                    milliseconds = max(1, int(deadline.left(2e6) * 1000))
-                    status = calls.call("aclrtSynchronizeDeviceWithTimeout", milliseconds)
-                if status == lib.AG_MISSING:
-                    status = calls.call("aclrtSynchronizeDevice")
-                ensure(status, f"finish the work on device {self.index}")
+    def _tear_down(self, deadline: Deadline) -> None:
+        raise NotImplementedError
 
 
 class Device(_Place):
     """An open device, bound to the calling thread. Several guards may have the same one.
 
-    Just after a crash the driver may need a minute to free a device or its streams. They are
-    retried for up to `busy_timeout` seconds, unless a living process is what holds them.
+    The last of them to close releases, as leaks, the guards that are still open there. It then
+    resets the device, unless other code is using it or a numpy view is still alive.
+
+    >>> with Device(0) as device:
+    ...     print(device.memory_info().free)
+
+    Args:
+        index: The device's index, after `ASCEND_RT_VISIBLE_DEVICES` has renumbered them.
+        busy_timeout: Just after a crash the driver may need a minute to free a device or its
+            streams. They are retried for up to this many seconds, unless a living process is what
+            holds them.
+
+    Raises:
+        AclError: There is no such device, or it stayed busy.
+        MisuseError: This process was forked after its parent had opened a device.
     """
 
-    __slots__ = ("_binding", "_context", "_earlier", "_user")
-
-    def __init__(self, index: int = 0, busy_timeout: float | None = _DEFAULT_BUSY_TIMEOUT) -> None:
+    def __init__(self, index: int = 0, busy_timeout: float | None = _devices.BUSY_SECONDS) -> None:
         index = whole_number(index, "A device's index", 2**31 - 1)
-        seconds = checked_seconds(busy_timeout)
-        self._earlier = {threading.get_ident(): contexts.current()}
-        self._user: object = object()
+        seconds = as_seconds(busy_timeout)
+        self._earlier = {threading.get_ident(): _contexts.current()}
+        self._stack, self._user = tokens.stack(), object()
+        self._binding: _devices.Binding | None = _devices.attach(index, self._user, seconds)
         """None once a close has succeeded."""
-        self._binding = bindings.attach(index, self._user, seconds)
         self._context = self._binding.context
-
-    @property
-    def closed(self) -> bool:
-        """Whether it was closed, or other code has reset the device."""
-        return not (self._user in self._binding.users and self._context.is_alive)
+        self._token = self._context.default_stream
 
     @property
     def limits(self) -> Limits:
@@ -119,53 +112,53 @@ class Device(_Place):
 
     def memory_info(self) -> MemoryInfo:
         """Free and total bytes, as the driver counts them."""
-        free, total = ffi.new("size_t *"), ffi.new("size_t *")
         with self.current():
-            ensure(calls.call("aclrtGetMemInfo", _HBM, free, total), "read the device's memory")
-        return MemoryInfo(free[0], total[0])
+            status, sizes = calls.memory_info()
+            ensure(status, "read the device's memory")
+        return MemoryInfo(*sizes)
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all work in the device's default context, and in each `Context` on it."""
-        children = (lib.ag_guard_handle(token) for token in bindings.contexts_on(self.index).copy())
-        places = [self._context, *map(contexts.of_handle, filter(None, children))]
-        self._synchronize(places, timeout)
-
-    def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
-        """Close it. The last guard of a device releases, as leaks, the guards still open there.
-
-        It then resets the device, unless other code is using it or a numpy view is still alive.
-        """
-        deadline = release.patience(timeout)
-        if self._user is None:
-            return
-        after = self._next_context()
-        try:
-            bindings.detach(self._binding, self._user, deadline)
-        finally:
-            contexts.restore(after)
-        self._user = None
+        handles = filter(None, map(tokens.handle, _teardown.contexts_on(self.index)))
+        _synchronize([context_of(self), *map(_contexts.of_handle, handles)], Deadline(timeout))
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}Device {self.index}>"
 
+    def _tear_down(self, deadline: Deadline) -> None:
+        if self._binding:
+            self._token = 0
+            _devices.detach(self._binding, self._user, deadline)
+            self._binding = None
 
-class Context(_Place, Guard):
-    """An explicit context on a device, current inside its block.
+    def _where_made(self) -> str:
+        from acl_guard.report import holders
 
-    Closing it releases, as leaks, the guards still open in it.
+        return holders.where_called(self._stack)
+
+    def _release_later(self) -> None:
+        """Its thread may be relying on it, so it stays open until another `Device` closes it."""
+        if self._binding:
+            self._binding.users.pop(self._user, None)
+
+
+class Context(_Place):
+    """An explicit context, current inside its block. It has a default stream of its own.
+
+    Closing it releases, as leaks, the guards that are still open in it.
+
+    >>> with Device(0) as device, Context(device), Stream() as stream: ...
+
+    Args:
+        device: An open `Device` or its index. The default is the calling thread's device.
     """
 
-    __slots__ = ("_context", "_earlier")
-
     def __init__(self, device: Device | int | None = None) -> None:
-        self._earlier = {threading.get_ident(): contexts.current()}
-        with on(device):
-            index = contexts.required("create a context").device
-            self._token = acquire_patiently("aclrtCreateContext", index, "create a context")
-            self._context = contexts.required("create a context")
-        children = bindings.contexts_on(index)
-        children.append(self._token)
-        release.custom[self._token] = functools.partial(_end, self._token, self._context, children)
+        self._earlier = {threading.get_ident(): _contexts.current()}
+        with Bound(place := context_of(device)):
+            self._acquire(FUNCTIONS["aclrtCreateContext"], place.device)
+            self._context = _contexts.required("create a context")
+        _state.record_of(self._token).release = functools.partial(_end, self._token, self._context)
         self._context.make_current()
 
     @property
@@ -175,74 +168,67 @@ class Context(_Place, Guard):
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all work in this context."""
-        self._synchronize([self._context], timeout)
+        _synchronize([context_of(self)], Deadline(timeout))
 
-    def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
-        """Release the guards still open in it, then destroy it."""
-        if self._token:
-            release.drain()
-            after = self._next_context()
-            try:
-                super().close(timeout)
-            finally:
-                contexts.restore(after)
+    def _retry(self, status: int, request: Request) -> int:
+        return retry_for_streams(status, request, "create a context")
+
+    def _tear_down(self, deadline: Deadline) -> None:
+        _reaper.drain()
+        _lifetime.release(self._token, deadline)
 
     def _release_later(self) -> None:
         """While a thread or a guard is using it, it is left for its `Device` to close."""
         context = self._context
-        if not context.is_alive or not (
-            contexts.current() == context or teardown.has_guards(context)
+        if context.is_alive and (
+            _contexts.current() == context or _teardown.guards_in(context, whole_device=False)
         ):
+            tokens.flag(self._token, Flag.DROPPED, 0)
+        else:
             super()._release_later()
 
 
-def _end(token: int, context: ContextRef, siblings: list[int], deadline: Deadline) -> None:
-    steps = teardown.Teardown(deadline)
-    if not context.is_alive or steps.empty(context, whole_device=False):
-        steps.attempt(release.destroy, token, deadline)
-    if not lib.ag_guard_slot(token).serial:
-        with contextlib.suppress(ValueError):
-            siblings.remove(token)
-    steps.conclude("Context")
-
-
 Where = Device | Context | int | None
-"""What a constructor takes as `device`."""
+"""What a constructor takes as `device`. None is the calling thread's context."""
 
 
-def on(device: Where) -> AbstractContextManager[object]:
-    """Bind the calling thread to where a constructor was asked to make its handle."""
-    loader.load()
-    return _WHERE_IT_IS if device is None else context_of(device).bound()
-
-
-def context_of(device: Device | Context | int) -> ContextRef:
+def context_of(device: _Place | int | None) -> ContextRef:
     """The context that a constructor's `device` stands for."""
     if isinstance(device, _Place):
         if device.closed:
             raise device._closed_error()
         return device._context
-    index = whole_number(device, "device=, if it is not a Device or a Context,")
-    if binding := bindings.find(index):
-        return binding.context
-    loader.load()
-    states = lib.ag_own_header().devices
-    if index >= len(states) or not (states[index].set_count and states[index].default_context):
-        raise InputError(f"Device {index} is not open. Open it first, with `Device({index})`.")
-    return contexts.of_handle(states[index].default_context)
+    if device is None:
+        return _contexts.required("use the current device")
+    return _devices.default_context(whole_number(device, "device=, if not a Device or a Context,"))
 
 
-def acquire_patiently(function: str, argument: int, doing: str) -> int:
+def place_of(device: Where) -> int:
+    """The same as a token for `Guard._acquire`, which takes 0 for the calling thread's."""
+    return 0 if device is None else context_of(device).default_stream
+
+
+def retry_for_streams(status: int, request: Request, doing: str) -> int:
     """A token for something that takes streams, which a dead process may still be holding."""
-    acquire = functools.partial(
-        lib.ag_guard_acquire, FUNCTIONS[function], argument, 0, current_scope.get()
-    )
-    result: int = acquire()
-    if result < 0:
-        from acl_guard.guards import holders
+    index = tokens.slot(request[0]).device if request[0] else calls.current_device()
+    return _devices.retry(functools.partial(tokens.acquire, *request), status, doing, index)
 
-        index = (calls.ask("aclrtGetDevice", "int32_t") or 0) if result != -NO_CONTEXT else 0
-        timeouts = list(binding.users.values()) if (binding := bindings.find(index)) else []
-        seconds = timeouts[-1] if timeouts else _DEFAULT_BUSY_TIMEOUT
-        result = holders.retry(acquire, -result, doing, index, seconds)
-    return result
+
+def _synchronize(contexts: list[ContextRef], deadline: Deadline) -> None:
+    for context in contexts:
+        for work in _teardown.streams_of(context):
+            work.synchronize(deadline)
+        with Bound(context):  # For other code's streams. It covers only the current context.
+            left = deadline.left(_LONGEST_WAIT_SECONDS)
+            if left < _LONGEST_WAIT_SECONDS and calls.offers("aclrtSynchronizeDeviceWithTimeout"):
+                status = calls.call("aclrtSynchronizeDeviceWithTimeout", max(1, int(left * 1000)))
+            else:
+                status = calls.call("aclrtSynchronizeDevice")
+            ensure(status, f"finish the work on device {context.device}")
+
+
+def _end(token: int, context: ContextRef, deadline: Deadline) -> None:
+    steps = _teardown.Teardown(deadline)
+    if not context.is_alive or steps.empty(context, whole_device=False):
+        steps.attempt(_lifetime.destroy, token, deadline)
+    steps.conclude("Context")

@@ -2,142 +2,165 @@
 
 from __future__ import annotations
 
-import sys
+import contextlib
+import functools
 from typing import NamedTuple
 
-from acl_guard.errors import InputError, InputTypeError, MisuseError
-from acl_guard.guards import contexts, pools, release, waits
-from acl_guard.guards.base import Closing, Guard, whole_number
-from acl_guard.guards.device import Where, on
-from acl_guard.guards.event_kinds import SYNC, TIME_LINE
-from acl_guard.guards.failures import ensure, failure
-from acl_guard.guards.lease import Bare, Lease, lone
-from acl_guard.guards.pool import LEASE_SECONDS
-from acl_guard.guards.stream import Stream, as_stream
-from acl_guard.guards.waits import Deadline, checked_seconds
-from acl_guard.runtime.core import ffi, lib
+from acl_guard.arguments import as_seconds, whole_number
+from acl_guard.errors import AclError, InputError, InputTypeError, MisuseError
+from acl_guard.guards import _contexts, _reaper
+from acl_guard.guards._base import Guard
+from acl_guard.guards._deadline import CLOSE_SECONDS, SLICE_SECONDS, Deadline, for_close
+from acl_guard.guards._errors import ensure, failure
+from acl_guard.guards._events import pools
+from acl_guard.guards._events.lease import RECORDING, WAITING, Lease
+from acl_guard.guards._events.pool import LEASE_SECONDS, IdDeadline, Pool
+from acl_guard.guards._events.protocols import SYNC, TIME_LINE, ExProtocol, query_function
+from acl_guard.guards._streams import StreamLike, open_work_of, work_of
+from acl_guard.guards.device import Where, context_of, place_of
+from acl_guard.runtime import calls, loader, tokens
+from acl_guard.runtime.tables import Code, Feature, Flag, Status
+
+_DEFERRED_DESTROY, _CREATE_EX = int(Feature.DEFERRED_DESTROY), ExProtocol.creator
 
 
 class Event(Guard):
     """A point in a stream that other streams, or the host, can wait for.
 
-    Recording again is always safe, but may change `handle`.
+    Recording again is always safe, but may change `handle`. Closing does not wait for queued work.
+
+    >>> with Event() as loaded:
+    ...     loaded.record(copy)
+    ...     compute.wait_event(loaded)
+
+    Args:
+        enable_timing: Whether it can be given to `elapsed_time`.
+        device: Where to make it. It works only with streams of the same context.
     """
 
-    __slots__ = ("_context", "_has_timing", "_is_recorded", "_lease")
+    __slots__ = ("_has_timing", "_lease")
+    _lease: Lease | None
+    """None for an Ex event on a runtime that lets it be recorded or destroyed at any time."""
 
     def __init__(self, enable_timing: bool = False, *, device: Where = None) -> None:
-        if device is not None:
-            with on(device):
-                Event.__init__(self, enable_timing)
-            return
-        context = contexts.required("create an event")
-        pool = pools.shared(context, SYNC | TIME_LINE if enable_timing else SYNC)
-        self._adopt(lone(pool, LEASE_SECONDS), context.handle)
-        self._has_timing = bool(enable_timing)
+        self._has_timing = enable_timing
+        flags = SYNC | TIME_LINE if enable_timing else SYNC
+        loader.load()
+        if calls.has(_DEFERRED_DESTROY):
+            try:
+                self._acquire(_CREATE_EX, flags, 0, place_of(device))
+                return
+            except AclError as error:
+                if error.code != Code.NOT_SUPPORTED:
+                    raise
+        self._lease = Lease(pools.shared(context_of(device), flags), LEASE_SECONDS)
+        self._token = self._lease.token
 
     @property
     def handle(self) -> int:
         """The `aclrtEvent`."""
         return self._handle()
 
-    def record(self, stream: Stream, timeout: float | None = LEASE_SECONDS) -> None:
+    def record(self, stream: StreamLike, timeout: float | None = LEASE_SECONDS) -> None:
         """Mark the present end of `stream`. Waits that are already queued keep the earlier mark.
 
         While those are queued this takes one more ID, and waits up to `timeout` seconds for it.
         """
-        producer = self._token_of(stream)
-        if timeout is not LEASE_SECONDS:
-            checked_seconds(timeout)
-        with self._lease.lock:
-            self._handle()
-            self._is_recorded = False
+        producer = work_of(stream)
+        if timeout != LEASE_SECONDS:
+            as_seconds(timeout)
+        if self._lease:
             self._lease.record(producer, timeout)
-            self._is_recorded = True
+            return
+        deadline = None
+        while status := tokens.hand_off(self._token, producer.token, 0):
+            if status == Status.CAPTURED:
+                return
+            ensure(0 if status == Code.OUT_OF_EVENTS else status, RECORDING)
+            pool = pools.shared(_contexts.of_handle(producer.context))
+            pool.recover(status, RECORDING, deadline := deadline or IdDeadline(timeout))
 
-    def reset(self, stream: Stream | None = None) -> None:
+    def reset(self, stream: StreamLike | None = None) -> None:
         """Forget the latest record. Waits that are already queued are not harmed.
 
         The runtime's reset, on the kinds of event that need one, is made when it is safe.
         """
-        if stream is not None:
-            self._token_of(stream)
-        with self._lease.lock:
-            self._handle()
-            self._is_recorded = False
+        self._handle()
+        if stream is not None and open_work_of(stream).context != tokens.context_of(self._token):
+            raise failure(Status.OTHER_CONTEXT, "reset an event")
+        tokens.flag(self._token, 0, Flag.AWAITABLE)
 
     def query(self) -> bool:
         """Whether the stream has reached the latest record."""
-        return self._query("query")
+        return self._has_run("query an event")
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Wait until the stream has reached the latest record."""
+        """Wait until the stream has reached the latest record, or raise `AclTimeoutError`."""
         deadline = Deadline(timeout)
-        # Only a query under the lock counts: another thread may be half way through a record.
-        while not self._query("wait for"):
-            waits.wait_for_event(self._lease.token, deadline)
+        try:
+            while not self._has_run("wait for an event"):
+                if not deadline.left():
+                    raise deadline.missed("an event", Code.EVENT_TIMEOUT)
+                tokens.poll(query_function(), self._token, deadline.left(SLICE_SECONDS))
+        finally:
+            tokens.stop_waiting()
 
     def elapsed_time(self, end: Event) -> float:
         """The milliseconds from this event's record to `end`'s. It waits for both."""
         if not isinstance(end, Event):
             raise InputTypeError(f"elapsed_time takes an acl_guard Event, not {end!r}.")
-        tokens = self._recorded("time"), end._recorded("time")
+        for event in (self, end):
+            event._has_run("time an event")
         if not (self._has_timing and end._has_timing):
             raise MisuseError("Cannot time these events. Make both with Event(enable_timing=True).")
-        if self._context != end._context:
-            raise MisuseError("Cannot time events of different contexts or devices.")
+        if tokens.context_of(self._token) != tokens.context_of(end._token):
+            raise failure(Status.OTHER_CONTEXT, "time two events")
         self.synchronize()
         end.synchronize()
-        milliseconds = ffi.new("float *")
-        ensure(lib.ag_guard_elapsed(milliseconds, *tokens), "time two events")
-        return float(milliseconds[0])
+        status, milliseconds = tokens.elapsed(self._token, end._token)
+        ensure(status, "time two events")
+        return milliseconds
 
-    def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
-        """Give it up, at once even if waits on it are queued. Closing twice is harmless."""
-        if timeout is release.CLOSE_SECONDS and lib.ag_guard_handle(self._token):
-            with self._lease.lock:
-                if not self._lease.end():
-                    release.custom.pop(self._token, None)
-                    self._token = 0
-        if self._token or timeout is not release.CLOSE_SECONDS:
-            super().close(timeout)
-
-    def _adopt(self, event: Bare, context: int) -> None:
-        self._lease, self._token, self._context = event, event.token, context
-        self._has_timing = self._is_recorded = False
-
-    def _make_wait(self, stream: Stream) -> None:
-        waiter = self._token_of(stream)
-        with self._lease.lock:
-            self._recorded("wait on")
-            self._lease.make_wait(waiter)
-
-    def _query(self, verb: str) -> bool:
-        with self._lease.lock:
-            status = waits.query_event(self._recorded(verb))
-        if status and status != lib.AG_PENDING:
-            raise failure(status, f"{verb} an event")
+    def _has_run(self, doing: str) -> bool:
+        # Another thread may be half way through a record, which changes a lease's handle.
+        with self._lease.lock if self._lease else contextlib.nullcontext():
+            self._handle()
+            ensure(
+                0 if tokens.slot(self._token).flags & Flag.AWAITABLE else Status.UNRECORDED, doing
+            )
+            status = tokens.order(query_function(), self._token, 0)
+        ensure(0 if status == Status.PENDING else status, doing)
         return not status
 
-    def _recorded(self, verb: str) -> int:
-        self._handle()
-        if not self._is_recorded:
-            raise MisuseError(
-                f"Cannot {verb} an event that has not been recorded since it was made, leased or "
-                "reset: the runtime would hang, or answer for an older record. Call record() first."
-            )
-        return self._lease.token
+    def _release(self, timeout: float | None) -> None:
+        if not self._lease:
+            super()._release(timeout)
+        elif timeout != CLOSE_SECONDS:
+            _end(self._lease, Deadline(timeout))
+        elif status := self._lease.end():
+            _end(self._lease, for_close(), status)
 
-    def _token_of(self, stream: Stream) -> int:
-        if stream.__class__ is not Stream:
-            stream = as_stream(stream)
-        if stream._context_handle != self._context:
-            self._handle(), stream._handle()
-            raise MisuseError(
-                "An event can be used only with streams of the context that it was made in. "
-                "Make one in the stream's, with device=."
-            )
-        return stream._token or stream._handle()  # Which raises: it is closed.
+    def _release_later(self) -> None:
+        tokens.flag(self._token, Flag.DROPPED, 0)
+        _reaper.release_later(
+            self._token, functools.partial(_end, self._lease) if self._lease else None
+        )
+
+
+def make_wait(waiter: int, event: Event) -> None:
+    """Make the stream with this token wait for an event."""
+    if not isinstance(event, Event):
+        raise InputTypeError(f"wait_event takes an acl_guard Event, not {event!r}.")
+    lease = event._lease
+    status = lease.make_wait(waiter) if lease else tokens.hand_off(event._token, 0, waiter)
+    if status and status != Status.CAPTURED:
+        raise failure(status, WAITING)
+
+
+def _end(lease: Lease, deadline: Deadline, status: int = Status.BUSY) -> None:
+    if status == Status.BUSY:
+        status = deadline.retry_while_busy(lease.end)
+    ensure(status, "release an event")
 
 
 class PoolStats(NamedTuple):
@@ -156,28 +179,33 @@ class PoolStats(NamedTuple):
     """`ex` or `flag`, by what the runtime offers. Empty until the first event is made."""
 
 
-class EventPool(Closing):
+class EventPool(Guard):
     """Lends events, and never has more than `capacity` hardware event IDs in use.
 
-    The default is an eighth of the device's IDs, from 2 to 256.
+    Closing it destroys its events once their waits have run. Those on lease stay good.
+
+    >>> with EventPool(4) as pool, pool.lease() as loaded:
+    ...     loaded.record(copy)
+
+    Args:
+        capacity: The default is an eighth of the device's IDs, from 2 to 256.
+        device: Where to make its events.
     """
 
-    __slots__ = ("_is_default", "_pool")
+    __slots__ = ("_pool",)
+    _pool: Pool
 
     def __init__(self, capacity: int | None = None, *, device: Where = None) -> None:
         if capacity is not None and not whole_number(capacity, "A pool's capacity", 2**31):
             raise InputError("A pool's capacity must be at least 1.")
-        with on(device):
-            self._pool = pools.create(contexts.required("create an event pool"), int(capacity or 0))
-        self._is_default = False
+        self._pool = pools.create(context_of(device), int(capacity or 0))
+        self._token = self._pool.context.default_stream
 
     @classmethod
     def default(cls, device: Where = None) -> EventPool:
         """The context's own pool, which `Stream.wait_stream` uses."""
         self = cls.__new__(cls)
-        with on(device):
-            self._pool = pools.shared(contexts.required("find the default event pool"))
-        self._is_default = True
+        self._pool = pools.shared(context_of(device))  # It has no token, so it may be dropped.
         return self
 
     @property
@@ -195,28 +223,26 @@ class EventPool(Closing):
 
         A full pool blocks for up to `timeout` seconds, then raises `EventsExhaustedError`.
         """
-        if timeout is not LEASE_SECONDS:
-            checked_seconds(timeout)
-        if self.closed:
+        if timeout != LEASE_SECONDS:
+            as_seconds(timeout)
+        if self._pool.is_closed:
             raise self._closed_error()
         event = Event.__new__(Event)
-        event._adopt(Lease(self._pool, timeout), self._pool.context.handle)
+        event._lease = lease = Lease(self._pool, timeout)
+        event._token = lease.token
         return event
 
     def stats(self) -> PoolStats:
         """The counts as they are now. It asks the runtime what has run, and waits for nothing."""
         pool = self._pool
-        kind = pool.kind.name if pool.peak else ""
+        kind = pool.protocol.name if pool.peak else ""
         return PoolStats(self.capacity, *pool.counts(), pool.peak, pool.stalls, kind)
-
-    def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
-        """Destroy its events, once their waits have run. Those on lease go when they are closed."""
-        self._pool.close(release.patience(timeout))
-
-    def __del__(self) -> None:
-        pool = getattr(self, "_pool", None)
-        if pool and not (pool.is_closed or self._is_default or sys.is_finalizing()):
-            release.release_later(pool.close)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}EventPool of {self.capacity}>"
+
+    def _release(self, timeout: float | None) -> None:
+        self._pool.close(for_close(timeout))
+
+    def _abandon(self) -> None:
+        _reaper.release_later(0, self._pool.close)

@@ -2,72 +2,61 @@
 
 from __future__ import annotations
 
-import functools
-from typing import TYPE_CHECKING, Any
+import sys
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from acl_guard.errors import InputError
-from acl_guard.guards import arrays, release
-from acl_guard.guards.base import whole_number
-from acl_guard.guards.buffer import Buffer, View
-from acl_guard.guards.device import Where
-from acl_guard.guards.stream import Stream
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import FUNCTIONS, lib
-from acl_guard.scopes.blocks import current_scope
+from acl_guard import arrays
+from acl_guard.arguments import whole_number
+from acl_guard.errors import InputError, InputTypeError
+from acl_guard.guards import _reaper, _state
+from acl_guard.guards._buffer import SIZE, Buffer
+from acl_guard.guards._streams import StreamLike
+from acl_guard.guards.device import Where, place_of
+from acl_guard.runtime import tokens
+from acl_guard.runtime.tables import FUNCTIONS, Flag
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-_POLICIES = (
+_POLICY_NAMES = (
     *("huge_first", "huge_only", "normal_only"),
     *("huge_first_p2p", "huge_only_p2p", "normal_only_p2p", "huge1g_only", "huge1g_only_p2p"),
 )
-_DEFAULT_POLICY = 0
-_MALLOC = FUNCTIONS["aclrtMalloc"]
-_MALLOC_HOST = FUNCTIONS["aclrtMallocHost"]
-_NOT_TRIED = -lib.AG_MISSING
-"""As when no runtime is loaded yet."""
-_scope = current_scope.get
-_malloc = lib.ag_guard_malloc
-_acquire = lib.ag_guard_acquire
+_POLICIES = {name: number for number, name in enumerate(_POLICY_NAMES)}
 
 
 class DeviceBuffer(Buffer):
-    """`nbytes` of device memory, not initialised.
+    """Device memory, not initialised. Closing waits for the work that is known to use it.
 
-    `policy` is an `aclrtMemMallocPolicy`, by number or by name, such as "normal_only".
+    >>> with DeviceBuffer(4096) as weights:
+    ...     weights.copy_from(array, stream)
+
+    Args:
+        nbytes: The size, which may be 0.
+        policy: An `aclrtMemMallocPolicy`, by number or by name, such as "normal_only".
+        device: Where to allocate. The default is the calling thread's context.
+
+    Raises:
+        OutOfMemoryError: The device has too little left. The error names the holders.
     """
 
     __slots__ = ()
-    _kind = "device_memory"
-    _on_device = 1
+    _acquirer, _on_device = FUNCTIONS["aclrtMalloc"], 1
 
-    def __init__(
-        self, nbytes: int, policy: int | str = _DEFAULT_POLICY, device: Where = None
-    ) -> None:
-        if type(nbytes) is int and device is None and policy is _DEFAULT_POLICY:
-            try:
-                scope = _scope()
-                token = _acquire(_MALLOC, nbytes or 1, 0, scope) if scope else _malloc(nbytes)
-            except OverflowError:
-                token = _NOT_TRIED
-            if token > 0:
-                self._token = token
-                self._nbytes = nbytes
-                return
-            if token != _NOT_TRIED:
-                self._nbytes = whole_number(nbytes, "A buffer's size in bytes")
-                loader.load()
-                self._refuse(token)
-        self._allocate(_MALLOC, nbytes, _policy_number(policy), device)
+    def _open(self, nbytes: int, policy: int | str = 0, device: Where = None) -> None:
+        nbytes, number = whole_number(nbytes, SIZE), _policy_number(policy)
+        self._acquire(self._acquirer, nbytes, number, 0 if device is None else place_of(device))
+
+    if TYPE_CHECKING:
+        __init__ = _open
 
     @classmethod
     def from_numpy(
-        cls, array: Any, stream: Stream | None = None, *, device: Where = None
+        cls, array: Any, stream: StreamLike | None = None, *, device: Where = None
     ) -> DeviceBuffer:
         """A new buffer with a copy of the array, in C order. `to_numpy()` gives the array back."""
         array = arrays.as_array(array)
-        buffer = cls(array.nbytes, device=device)
+        buffer: DeviceBuffer = cls(array.nbytes, device=device)
         try:
             buffer.copy_from(array, stream)
         except BaseException as error:
@@ -77,61 +66,68 @@ class DeviceBuffer(Buffer):
             buffer._layout = array.dtype, array.shape
         return buffer
 
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise InputTypeError("The host cannot read device memory. Copy it with to_numpy().")
+
 
 class HostBuffer(Buffer):
-    """`nbytes` of pinned host memory, not initialised, which copies can use asynchronously."""
+    """Pinned host memory, not initialised, which copies can use asynchronously.
+
+    >>> with HostBuffer(4096) as host:
+    ...     host.array(np.float32)[:] = 1.0
+
+    Args:
+        nbytes: The size, which may be 0.
+        device: The device whose closing also closes this. The default is the calling thread's.
+    """
 
     __slots__ = ()
-    _kind = "host_memory"
-    _on_device = 0
+    _acquirer, _on_device = FUNCTIONS["aclrtMallocHost"], 0
 
-    def __init__(self, nbytes: int, device: Where = None) -> None:
-        self._allocate(_MALLOC_HOST, nbytes, 0, device)
+    def _open(self, nbytes: int, device: Where = None) -> None:
+        self._acquire(self._acquirer, whole_number(nbytes, SIZE), 0, place_of(device))
+
+    if TYPE_CHECKING:
+        __init__ = _open
 
     def array(self, dtype: DTypeLike = "uint8", shape: arrays.Shape = None) -> NDArray[Any]:
         """The memory as a numpy array, without a copy and without waiting for queued work.
 
         While the array or any view of it lives, closing the buffer or its device is put off.
+        `np.asarray(buffer)` is the same as `buffer.array()`.
         """
         import numpy as np
 
         dtype, shape = arrays.layout(self._nbytes, dtype, shape)
-        token = self._open_token()
-        viewer = release.viewers.get(token) or release.viewers.setdefault(token, _Viewer(token))
-        lib.ag_guard_flag(token, lib.AG_MARKED, 0)
-        window = arrays.Window(token, self.ptr, self._nbytes, (self._whole, self._loan, viewer))
+        token, *_, borrowed = self._as_side()
+        # The view is noted before `ptr` is read, which fails once a close has begun.
+        view = _View(token, borrowed or self._owner or self)
+        window = arrays.Window(token, self.ptr, self._nbytes, view)
         return np.ndarray(shape, dtype, np.asarray(window))
 
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.array().astype(dtype or "uint8", copy=bool(copy))
 
-class _Viewer:
-    """Lives as long as any array over one allocation. Its end finishes a close that waited."""
 
-    def __init__(self, token: int) -> None:
-        self._token = token
+class _View:
+    """Lives as long as one array and its views. The last to end finishes a close that waited."""
+
+    def __init__(self, token: int, owner: object) -> None:
+        self._token, self._owner, self._views = token, owner, _state.record_of(token).views
+        self._views.add(id(self))
 
     def __del__(self) -> None:
-        if lib and lib.ag_guard_slot(self._token).flags & lib.AG_VIEWED:
-            # Weak references outlive this call, and the release must not find a view through one.
-            release.viewers.pop(self._token, None)
-            release.release_later(functools.partial(release.release, self._token))
-
-
-class _DeviceView(View, DeviceBuffer):
-    pass
-
-
-class _HostView(View, HostBuffer):
-    pass
-
-
-DeviceBuffer._view_type = _DeviceView
-HostBuffer._view_type = _HostView
+        self._views.discard(id(self))
+        is_last = not (self._views or sys.is_finalizing())
+        if is_last and tokens.slot(self._token).flags & Flag.VIEWED:
+            _reaper.release_later(self._token)
 
 
 def _policy_number(policy: int | str) -> int:
     if not isinstance(policy, str):
         return whole_number(policy, "A policy, if it is not a name,", len(_POLICIES) - 1)
-    name = policy.lower().removeprefix("acl_mem_malloc_")
-    if name not in _POLICIES:
-        raise InputError(f"There is no policy {policy!r}. Choose from {', '.join(_POLICIES)}.")
-    return _POLICIES.index(name)
+    if policy not in _POLICIES:
+        if (name := policy.lower().removeprefix("acl_mem_malloc_")) not in _POLICIES:
+            raise InputError(f"There is no policy {policy!r}. Choose from {', '.join(_POLICIES)}.")
+        policy = name
+    return _POLICIES[policy]

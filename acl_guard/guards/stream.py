@@ -2,140 +2,132 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 from typing import TYPE_CHECKING, Any
 
-from acl_guard.errors import InputTypeError, MisuseError
-from acl_guard.guards import contexts, pools, release
-from acl_guard.guards.base import Guard, as_handle, token_or_raise
-from acl_guard.guards.device import Where, acquire_patiently, on
-from acl_guard.guards.pool import LEASE_SECONDS, Pool
-from acl_guard.guards.waits import Deadline, Work, checked_seconds
-from acl_guard.runtime import loader
-from acl_guard.runtime.core import KINDS, lib
+from acl_guard.arguments import as_seconds
+from acl_guard.guards import _contexts, _lifetime, _state, _streams
+from acl_guard.guards._base import Request
+from acl_guard.guards._deadline import FOREVER, NOW, SLICE_SECONDS, Deadline, for_close
+from acl_guard.guards._errors import failure
+from acl_guard.guards._events import pools
+from acl_guard.guards._events.pool import LEASE_SECONDS, Pool
+from acl_guard.guards._streams import BaseStream, open_work_of, work_of
+from acl_guard.guards._streams import StreamLike as StreamLike
+from acl_guard.guards._work import Work
+from acl_guard.guards.device import Where, place_of, retry_for_streams
+from acl_guard.guards.event import Event, make_wait
+from acl_guard.runtime.tables import FUNCTIONS, Status
 
-if TYPE_CHECKING:
-    from acl_guard.guards.event import Event
 
-_ASYNC_SPIN_SECONDS = 0.0002
-_LONGEST_ASYNC_NAP = 0.002
+class Stream(BaseStream):
+    """A queue of device work. Closing it waits for that work.
 
+    >>> with Stream() as stream:
+    ...     buffer.copy_from(array, stream)
 
-class Stream(Guard):
-    """A queue of device work. Closing it waits for that work."""
+    Args:
+        device: Where to make it. The default is the calling thread's context.
 
-    __slots__ = ("_context_handle", "_pool", "_torch_stream", "_work")
+    Raises:
+        StreamsExhaustedError: The device has no stream left. The error names the holders.
+    """
 
-    def __init__(self, *, device: Where = None) -> None:
-        with on(device):
-            self._adopt(acquire_patiently("aclrtCreateStream", 0, "create a stream"))
+    __slots__ = ("_is_borrowed", "_link")
+    _acquirer = FUNCTIONS["aclrtCreateStream"]
+    _is_borrowed: bool | None
+    _link: tuple[Pool, int] | None
+    """Its context's default pool and its own token, unless it must be flushed before each use."""
 
-    @staticmethod
-    def from_handle(handle: Any) -> Stream:
+    def _open(self, *, device: Where = None) -> None:
+        self._acquire(self._acquirer, 0, 0, place_of(device))
+
+    if TYPE_CHECKING:
+        __init__ = _open
+
+    @classmethod
+    def from_handle(cls, handle: Any) -> Stream:
         """Use other code's stream: pyACL's integer, 0 for the default stream, or torch's object.
 
         Closing the result waits for what guards queued on the stream, and does not destroy it.
         """
-        loader.load()
-        is_torch = hasattr(handle, "npu_stream")
-        value = as_handle(handle.npu_stream if is_torch else handle, "A stream's handle")
-        stream = _BorrowedStream.__new__(_BorrowedStream)
-        stream._adopt(token_or_raise(lib.ag_guard_borrow(KINDS["stream"], value), "use a stream"))
-        if is_torch:  # Reading the handle makes torch launch what it has queued for the stream.
-            stream._torch_stream = handle
-            stream._work.flush = functools.partial(getattr, handle, "npu_stream")
-        return stream
+        self = cls.__new__(cls)
+        self._is_borrowed = True
+        self._token = _streams.borrow(handle).token
+        return self
 
     @property
     def handle(self) -> int:
         """The `aclrtStream`, for launching kernels."""
-        self._work.flush()
         handle = self._handle()
-        return 0 if handle == self._context_handle else handle
+        return 0 if handle == work_of(self).context else handle
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all that is queued now. After an `AclTimeoutError` it is still pending."""
-        deadline = Deadline(timeout)
-        self._handle()
-        self._work.synchronize(deadline)
+        if self.closed:
+            raise self._closed_error()
+        deadline = FOREVER if timeout is None else Deadline(timeout)
+        if not (self._work or work_of(self)).reaches(deadline):
+            raise deadline.missed("a stream")
 
     def query(self) -> bool:
         """Whether all that is queued has run."""
-        self._handle()
-        return self._work.finishes(Deadline(0))
+        return open_work_of(self).reaches(NOW)
 
     async def done(self) -> None:
         """Wait for all that is queued now, and let other tasks run meanwhile."""
-        import asyncio
-
-        self._handle()
-        nap, end = 0.0, self._work.end()
-        while not self._work.finishes(Deadline(_ASYNC_SPIN_SECONDS), end):
-            await asyncio.sleep(nap)
-            nap = min(nap + 0.00005, _LONGEST_ASYNC_NAP)
+        work = open_work_of(self)
+        end = work.end()
+        while not work.reaches(NOW, end):
+            await _advance(work)
 
     def wait_event(self, event: Event) -> None:
         """Make later work on this stream wait for the event's latest record."""
-        if not hasattr(event, "_make_wait"):
-            raise InputTypeError(f"wait_event takes an acl_guard Event, not {event!r}.")
-        event._make_wait(self)
+        make_wait(work_of(self).token, event)
 
-    def wait_stream(self, other: Stream, timeout: float | None = LEASE_SECONDS) -> None:
+    def wait_stream(self, other: StreamLike, timeout: float | None = LEASE_SECONDS) -> None:
         """Make later work on this stream wait for all that `other` has queued now.
 
-        The event comes from the context's pool. While that is full this blocks, up to `timeout`.
+        The event comes from the context's pool. While that is full this blocks, for up to `timeout`
+        seconds, and then raises `EventsExhaustedError`.
         """
-        pool = self._pool
-        if other.__class__ is not Stream or self._torch_stream is not None:
-            other = as_stream(other)
-            self._work.flush()
-        producer, waiter = other._token, self._token
-        if not (pool and pool.keeps and other._pool is pool and producer and waiter):
-            pool = self._share_pool(other)
-        if timeout is not LEASE_SECONDS:
-            checked_seconds(timeout)
-        pool.hand_off(producer, waiter, timeout)
+        if timeout != LEASE_SECONDS:
+            as_seconds(timeout)
+        mine, theirs = self._link, other._link if isinstance(other, Stream) else None
+        if mine and theirs and (pool := mine[0]) is theirs[0] and pool.keeps:
+            pool.hand_off(theirs[1], mine[1], timeout)
+            return
+        producer, waiter = open_work_of(other), open_work_of(self)
+        if producer.context != waiter.context:
+            raise failure(Status.OTHER_CONTEXT, "make one stream wait for another")
+        pool = pools.shared(_contexts.of_handle(waiter.context))
+        for stream, work in ((other, producer), (self, waiter)):
+            if isinstance(stream, Stream) and not work.flush:
+                stream._link = pool, work.token
+        pool.hand_off(producer.token, waiter.token, timeout)
 
-    def _adopt(self, token: int) -> None:
-        self._token = token
-        self._work = Work.of(token)
-        self._context_handle: int = lib.ag_guard_slot(token).context
-        self._pool: Pool | None = None
-        self._torch_stream: object = None
+    def _retry(self, status: int, request: Request) -> int:
+        return retry_for_streams(status, request, "create a stream")
 
-    def _share_pool(self, other: Stream) -> Pool:
-        self._handle(), other._handle()
-        if other._context_handle != self._context_handle:
-            raise MisuseError(
-                "An event cannot link streams of different contexts or devices. "
-                "Synchronize the other stream instead."
-            )
-        self._pool = other._pool = pools.shared(contexts.of_handle(self._context_handle))
-        return self._pool
+    def _release(self, timeout: float | None) -> None:
+        self._work = self._link = None
+        if not self._is_borrowed:
+            super()._release(timeout)
+        elif self._token and (work := _state.work_of(self._token)).queued > work.finished:
+            _lifetime.finish([work], for_close(timeout))
 
-
-class _BorrowedStream(Stream):
-    __slots__ = ()
-
-    def close(self, timeout: float | None = release.CLOSE_SECONDS) -> None:
-        deadline = release.patience(timeout)
-        if self._token and self._work.queued > self._work.passed:
-            release.finish([self._work], deadline)
-        self._token = 0
-
-    def __del__(self) -> None:
-        pass
+    def _abandon(self) -> None:
+        if not self._is_borrowed:
+            super()._abandon()
 
 
-def as_stream(stream: Any) -> Stream:
-    """An open Stream, with its owner's queue flushed, for one of ours or of torch's."""
-    if not isinstance(stream, Stream):
-        if not hasattr(stream, "npu_stream"):
-            raise InputTypeError(
-                f"{stream!r} is not a Stream. Wrap other code's with Stream.from_handle()."
-            )
-        return Stream.from_handle(stream)
-    if not stream._token:
-        raise stream._closed_error()
-    stream._work.flush()
-    return stream
+async def _advance(work: Work) -> None:
+    import asyncio
+
+    loop, advanced = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
+            loop.call_soon_threadsafe(advanced.set)
+
+    await (advanced.wait() if work.on_advance(wake) else asyncio.sleep(SLICE_SECONDS))

@@ -10,11 +10,10 @@ from dataclasses import replace
 from acl_guard import frameworks
 from acl_guard.ledger import decode, folder
 from acl_guard.ledger.findings import read_coverage, read_findings
-from acl_guard.ledger.model import Coverage, Finding, Group, Site
+from acl_guard.ledger.model import Coverage, Finding, Group, Site, Stack
 from acl_guard.ledger.names import Names
 from acl_guard.ledger.snapshot import Snapshot
-from acl_guard.runtime import ledger, loader, process
-from acl_guard.runtime.core import lib
+from acl_guard.runtime import ledger, loader, process, tokens
 from acl_guard.runtime.tables import KINDS
 
 header = ledger.own_header
@@ -78,17 +77,22 @@ def findings_since(serial: int, wanted: GateFilter) -> list[Finding]:
     return list(read_findings(live, chosen, _names()))
 
 
-def site_of(token: int) -> Site:
-    """Where a guard's handle was acquired."""
-    return _names().site(lib.ag_guard_slot(token).site)
+def site(name: int) -> Site:
+    """The site with this id, such as a slot has."""
+    return _names().site(name)
+
+
+def stack(name: int) -> Stack:
+    """The stack with this id."""
+    return _names().stack(name)
 
 
 def site_at(kind: str, handle: int) -> Site:
     """Where other code's live handle was acquired. Its stack is empty if that was not seen."""
-    token = max(lib.ag_guard_borrow(KINDS[kind], handle), 0)
-    site = site_of(token)
-    lib.ag_guard_forget(token)
-    return site
+    token = max(tokens.borrow(KINDS[kind], handle), 0)
+    found = site(tokens.slot(token).site)
+    tokens.forget(token)
+    return found
 
 
 def _in_memory(found: Coverage) -> Coverage:

@@ -9,15 +9,16 @@ import time
 from collections import Counter
 
 from acl_guard import errors
-from acl_guard.guards import failures, holders
+from acl_guard.guards._errors import ensure
 from acl_guard.guards.device import Device
 from acl_guard.guards.memory import DeviceBuffer
 from acl_guard.guards.stream import Stream
 from acl_guard.ledger import own
 from acl_guard.preflight.device import Needs
 from acl_guard.preflight.results import Verdict, counted
+from acl_guard.report import holders
 from acl_guard.runtime import calls, loader
-from acl_guard.runtime.core import ffi
+from acl_guard.runtime.tables import Code, resource_behind
 from acl_guard.units import format_size
 
 _PAUSE = 0.2
@@ -60,10 +61,10 @@ class _Trial:
             held.enter_context(Stream())
             self._taken["stream"] += 1
         # Unlike `Event`, this kind takes its hardware ID when it is created.
-        event = ffi.new("uint64_t *")
         for _ in range(self._wanted["event"]):
-            failures.ensure(calls.call("aclrtCreateEventWithFlag", event, _SYNC), "create an event")
-            held.callback(calls.call, "aclrtDestroyEvent", event[0])
+            status, (event,) = calls.ask("aclrtCreateEventWithFlag", "uint64_t", _SYNC)
+            ensure(status, "create an event")
+            held.callback(calls.call, "aclrtDestroyEvent", event)
             self._taken["event"] += 1
         if self._wanted["device_memory"]:
             self._memory = device.memory_info().total
@@ -71,12 +72,12 @@ class _Trial:
 
     def _judge(self, error: errors.AclGuardError) -> _Outcome:
         code = getattr(error, "code", None)
-        if code == holders.BUSY or type(error) in _KINDS:
+        if code == Code.DEVICE_BUSY or type(error) in _KINDS:
             assert isinstance(error, errors.AclError)
             return self._judge_shortage(error, _KINDS.get(type(error), ""))
         lines = map(str.strip, str(error).splitlines())
         *evidence, advice = [line for line in lines if not line.startswith("runtime:")]
-        verdict: Verdict = "unknown" if code in (None, failures.NOT_SUPPORTED) else "blocked"
+        verdict: Verdict = "unknown" if code in (None, Code.NOT_SUPPORTED) else "blocked"
         return (verdict, "; ".join(evidence), advice) if evidence else (verdict, advice, "")
 
     def _judge_shortage(self, error: errors.AclError, kind: str) -> _Outcome:
@@ -90,7 +91,9 @@ class _Trial:
         message += f" ({error.function} returned {error.code})"
         if room is not None and wanted > room:
             return "blocked", f"{message}; a job can have {_amount(kind, room)}", "Ask for less"
-        held, lines = holders.held_by_others(type(error), self._index)
+        held, lines = holders.held_by_others(
+            resource_behind(error.code, error.function), self._index
+        )
         message += f"; {_in_one_line(lines) or 'no process with a ledger holds it'}"
         if held["live"] and (not held["killed"] if room is None else held["live"] + wanted > room):
             return "blocked", message, holders.advice_on({"live": held["live"]})

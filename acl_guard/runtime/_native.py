@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,11 @@ def _loaded_core() -> str:
 _core, IS_GUEST = _bind()
 ffi, lib = _core.ffi, _core.lib
 BINARIES = Path(_core.__file__).parents[IS_GUEST]
+
+
+_spec = ModuleSpec("_handle", ExtensionFileLoader("_handle", _core.__file__), origin=_core.__file__)
+_handle = _spec.loader.create_module(_spec)
+Handle, current_scope = _handle.Handle, _handle.current_scope
 
 
 def text(characters: Any) -> str:

@@ -6,8 +6,9 @@ import functools
 import os
 from pathlib import Path
 
-from acl_guard.runtime._native import BINARIES, CORE_NAME, IS_GUEST, ffi, lib, text  # noqa: F401
-from acl_guard.runtime.tables import FUNCTION_NAMES, FUNCTIONS, KIND_NAMES, KINDS, ROWS  # noqa: F401
+from acl_guard.runtime._native import BINARIES as BINARIES
+from acl_guard.runtime._native import CORE_NAME, IS_GUEST, ffi, lib
+from acl_guard.runtime.tables import FUNCTIONS
 
 LIBRARY = BINARIES / CORE_NAME
 
@@ -26,7 +27,7 @@ def watch() -> None:
     """Track the runtime from now on, whether it is loaded already or whoever loads it later."""
     # In the global scope, the core hears of each library as it is loaded. By its bare name it is
     # the one in use, which `acl-guard run` may have brought from another environment.
-    ffi.dlopen(CORE_NAME, ffi.RTLD_NOW | ffi.RTLD_GLOBAL | ffi.RTLD_NOLOAD)
+    ffi.dlopen(CORE_NAME, os.RTLD_NOW | os.RTLD_GLOBAL | os.RTLD_NOLOAD)
     hook_loaded_libraries()
     if provider("aclrtMalloc") and os.environ.get("ACL_GUARD_INTERPOSE") != "0" and not IS_GUEST:
         _hook_ctypes_functions()

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from acl_guard.errors import InputError, RuntimeNotFoundError
 from acl_guard.runtime import calls, core
+from acl_guard.runtime._native import lib
 from acl_guard.runtime.chips import Limits, limits_of
-from acl_guard.runtime.core import ffi, lib
+from acl_guard.runtime.tables import Code
 
 SIMULATOR_FOLDER = core.BINARIES / "sim"
 PYACL_FOLDER = SIMULATOR_FOLDER / "python"
@@ -20,7 +21,6 @@ PYACL_FOLDER = SIMULATOR_FOLDER / "python"
 _NAMES = ("libacl_rt.so", "libascendcl.so")  # From CANN 8.5, and before.
 _ROOT_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")
 _ROOTS = ("cann", "ascend-toolkit/latest", "nnrt/latest", "nnae/latest")
-STUB_MODE = 100039
 _ADVICE = (
     "Source CANN's set_env.sh, or set ACL_GUARD_RUNTIME to the library's path. "
     "To work without an NPU, choose the simulator with ACL_GUARD_RUNTIME=sim."
@@ -160,8 +160,7 @@ def _open(candidate: str, present: str) -> Runtime:
 def _refuse_stub(path: str) -> None:
     # CANN keeps them at most three folders deep, as in devlib/linux/aarch64.
     in_stub_folder = {"stub", "devlib"} & set(Path(path).parts[-4:-1])
-    version = [ffi.new("int32_t *") for _ in range(3)]
-    if in_stub_folder or calls.call("aclrtGetVersion", *version) == STUB_MODE:
+    if in_stub_folder or calls.version()[0] == Code.STUB_MODE:
         raise OSError(f"{path} is CANN's link-time stub, which cannot run anything")
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 _Self = TypeVar("_Self", bound="ProcessLocal")
+_Value = TypeVar("_Value")
 
 _all: list[ProcessLocal] = []
 
@@ -24,6 +25,19 @@ class ProcessLocal:
     def __new__(cls: type[_Self]) -> _Self:
         _all.append(self := super().__new__(cls))
         return self
+
+
+class lazy(Generic[_Value]):  # noqa: N801 (A decorator.)
+    """`functools.cached_property` without its lock, which a fork can leave held before 3.12."""
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: object = None) -> _Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value: _Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 def _start_afresh() -> None:

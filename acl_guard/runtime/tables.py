@@ -26,6 +26,8 @@ class Status(IntEnum):
     OVERLAP = lib.AG_OVERLAP
     ELSEWHERE = lib.AG_ELSEWHERE
     WRONG_KIND = lib.AG_WRONG_KIND
+    OTHER_CONTEXT = lib.AG_OTHER_CONTEXT
+    UNRECORDED = lib.AG_UNRECORDED
 
 
 class Code(IntEnum):
@@ -64,6 +66,7 @@ class Flag(IntEnum):
     MARKED = lib.AG_MARKED
     CLOSING = lib.AG_CLOSING
     RECORDED = lib.AG_RECORDED
+    AWAITABLE = lib.AG_AWAITABLE
 
 
 class Resource(IntEnum):

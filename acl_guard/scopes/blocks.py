@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
 from acl_guard.errors import InputError, InputTypeError
-from acl_guard.runtime.core import lib
+from acl_guard.runtime import ledger
+from acl_guard.runtime.process import ProcessLocal
+from acl_guard.runtime.tokens import current_scope
 
 _Function = TypeVar("_Function")
 _MOST_LABELS = 4096
 _MOST_CHARACTERS = 200
 
-current_scope: ContextVar[int] = ContextVar("acl_guard.scope", default=0)
-"""The innermost block as the core takes it: a gate's number << 32 | a tag."""
-
 around_keep: list[Callable[[], contextlib.AbstractContextManager[None]]] = []
 """Entered with each `keep` block, for what the ledger cannot see, such as torch's tensors."""
 
 _current_block: ContextVar[Block | None] = ContextVar("acl_guard.block", default=None)
-_tags: dict[tuple[str, str], int] = {}
 
 
 class _ThreadBlocks(threading.local):
@@ -130,12 +127,12 @@ def tag(label: str, reason: str) -> int:
     """The core's number for a label and a reason to keep. Past a limit, new texts share one."""
     if not (label or reason):
         return 0
-    if (label, reason) not in _tags:
-        if len(_tags) >= _MOST_LABELS:
+    if (label, reason) not in _tags.numbers:
+        if len(_tags.numbers) >= _MOST_LABELS:
             label, reason = label and "(other)", reason and "(other)"
         text = f"{label}\0{reason}".encode(errors="surrogatepass")
-        _tags[label, reason] = lib.ag_tag(text, len(text))
-    return _tags[label, reason]
+        _tags.numbers[label, reason] = ledger.tag(text)
+    return _tags.numbers[label, reason]
 
 
 class _Tagging:
@@ -187,7 +184,7 @@ def _make_current(block: Block | None) -> None:
     _current_block.set(block)
     current_scope.set(block.scope if block else 0)
     on_thread = _thread.open
-    lib.ag_set_thread_scope(on_thread[-1].scope if on_thread else 0)
+    ledger.set_thread_scope(on_thread[-1].scope if on_thread else 0)
 
 
 def _innermost_open(block: Block | None) -> Block | None:
@@ -196,14 +193,15 @@ def _innermost_open(block: Block | None) -> Block | None:
     return block
 
 
-def _forget_parent() -> None:
-    """Tags are places in the parent's ledger."""
-    _tags.clear()
-    for block in _thread.open:
-        block.is_open = False
-    _thread.open.clear()
-    _current_block.set(None)
-    current_scope.set(0)
+class _Tags(ProcessLocal):
+    """Tags are places in one process's ledger, so a forked child is in no block."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[tuple[str, str], int] = {}
+        while _thread.open:
+            _thread.open.pop().is_open = False
+        _current_block.set(None)
+        current_scope.set(0)
 
 
-os.register_at_fork(after_in_child=_forget_parent)
+_tags = _Tags()

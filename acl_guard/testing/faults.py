@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from acl_guard.arguments import whole_number
 from acl_guard.errors import InputError, MisuseError
-from acl_guard.guards.base import whole_number
 from acl_guard.runtime import ledger, loader
 from acl_guard.runtime.ledger import Action, Returns
 from acl_guard.runtime.tables import FUNCTION_NAMES, FUNCTIONS, KINDS, ROWS

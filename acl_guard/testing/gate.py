@@ -19,7 +19,7 @@ from acl_guard.analysis import suppressions as rules
 from acl_guard.analysis.leaks import Verdict
 from acl_guard.errors import LeakError
 from acl_guard.frameworks import is_any_imported
-from acl_guard.guards import release
+from acl_guard.guards import _reaper
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Finding, Group
 from acl_guard.ledger.snapshot import largest_first, merge
@@ -106,8 +106,8 @@ class Gate:
             # A forked child does not judge its parent's gate.
             if (has_news or self._strict) and _gates.open.get(self.number) is self:
                 verdict = self._judge(letting_go)
-            elif release.is_behind():  # An older guard, or a view of one, was dropped.
-                release.drain(0)
+            elif _reaper.is_behind():  # An older guard, or a view of one, was dropped.
+                _reaper.drain(0)
         finally:
             self._retire(left_nothing=not (verdict.leaks or verdict.findings or verdict.suppressed))
         return verdict
@@ -147,7 +147,7 @@ class Gate:
         self._census_left = None
 
     def _look(self, tensors: Sequence[Group] = ()) -> Verdict:
-        release.drain()
+        _reaper.drain()
         with _gates.lock:  # Or an unrelated gate could retire between the read and `_sees`.
             groups = own.groups_within(self._bounds, self._sees)
             if len(self._bounds) > 1:

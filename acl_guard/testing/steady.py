@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from acl_guard import frameworks
 from acl_guard.analysis.leaks import Verdict
+from acl_guard.arguments import whole_number
 from acl_guard.errors import InputError, LeakError
-from acl_guard.guards import pools, release
-from acl_guard.guards.base import whole_number
-from acl_guard.guards.event_kinds import HELD_REASON
+from acl_guard.guards import _reaper
+from acl_guard.guards._events import pools
+from acl_guard.guards._events.protocols import HELD_REASON
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Group, Site
 from acl_guard.ledger.snapshot import merge
@@ -47,7 +48,7 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
         held = _held(start, most)
         if pools.count() > pools_before:
             collect_garbage()
-            release.drain()
+            _reaper.drain()
     except BaseException:
         gate.abandon()
         raise
@@ -72,7 +73,7 @@ def _held(start: census.Mark, expected: Counter[tuple[str, str]]) -> list[Group]
 
 def _open_groups(start: census.Mark) -> list[Group]:
     """Without the events of pools, which fill slowly and have a bound of their own."""
-    release.drain()
+    _reaper.drain()
     now = own.snapshot()
     groups = [group for group in now.by_site() if group.site.held != HELD_REASON]
     verdict = suppress(Verdict(leaks=groups + census.leaks_since(start)))

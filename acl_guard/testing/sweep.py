@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from acl_guard.analysis.leaks import Verdict
+from acl_guard.arguments import whole_number
 from acl_guard.errors import InputError, InputTypeError, LeakError
-from acl_guard.guards.base import whole_number
 from acl_guard.ledger import own
 from acl_guard.ledger.snapshot import merge
 from acl_guard.report.escape import printable

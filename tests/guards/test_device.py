@@ -244,7 +244,7 @@ def test_running_out_of_memory_on_another_device_names_its_holders():
         assert raw.context() == context
 
 
-def test_an_inner_device_does_not_change_the_outer_ones_patience(caplog):
+def test_an_inner_device_does_not_change_the_outer_ones_busy_timeout(caplog):
     with ag.Device(0, busy_timeout=0):
         ag.Device(0).close()
         with ag.testing.fail("stream", code=507033), pytest.raises(ag.AclError, match="507033"):

@@ -14,10 +14,10 @@ from acl_guard import sim
 any_runtime = pytest.mark.any_runtime
 
 
-@pytest.fixture(params=["lone", "leased"])
+@pytest.fixture(params=["standalone", "leased"])
 def make(request, streams):
     with ag.EventPool(8) as pool:
-        yield ag.Event if request.param == "lone" else pool.lease
+        yield ag.Event if request.param == "standalone" else pool.lease
 
 
 @any_runtime
@@ -200,7 +200,7 @@ def test_only_new_runtimes_are_left_to_defer_a_destroy(generation, streams):
     assert (sim.usage().event, sim.usage().event_ids, sim.usage().stream) == (0, 0, 3)
 
 
-def test_lone_events_that_are_closed_never_exhaust_the_device(configure, streams):
+def test_standalone_events_that_are_closed_never_exhaust_the_device(configure, streams):
     configure(events=3)
     a, b, _ = streams
     for _ in range(50):

@@ -1,6 +1,7 @@
 import array
 import copy
 import ctypes
+import inspect
 import pickle
 
 import numpy as np
@@ -214,3 +215,29 @@ def test_out_of_memory_names_the_holders_and_survives_pickling():
     assert "1.0 MiB of device memory in 1 block at " in str(error)
     assert f"test_memory.py:{caught.tb.tb_lineno - 1} in " in str(error)
     assert "runtime: " in str(error)
+
+
+def test_numpy_sees_pinned_memory_as_bytes_and_device_memory_not_at_all():
+    with ag.HostBuffer(4) as host, ag.DeviceBuffer(4) as buffer:
+        np.asarray(host)[:] = 9
+        np.array(host)[:] = 1  # A copy.
+        assert (np.asarray(host).dtype, host.to_numpy().tolist()) == (np.uint8, [9] * 4)
+        with pytest.raises(TypeError, match="to_numpy"):
+            np.asarray(buffer)
+
+
+def test_a_subclass_may_have_its_own_constructor():
+    class Page(ag.DeviceBuffer):
+        def __init__(self, pages):
+            super().__init__(pages * 4096)
+            self.pages = pages
+
+    for _ in range(3):
+        with Page(2) as page:
+            assert (page.nbytes, page.pages) == (8192, 2)
+
+
+def test_the_constructors_show_their_parameters():
+    assert list(inspect.signature(ag.DeviceBuffer).parameters) == ["nbytes", "policy", "device"]
+    with pytest.raises(TypeError, match=r"DeviceBuffer.*nbytes"):
+        ag.DeviceBuffer()

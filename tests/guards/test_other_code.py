@@ -94,18 +94,20 @@ def test_a_repeated_init_fails_as_it_would_without_guards(tmp_path):
 
 
 @pytest.mark.parametrize("link", ["wait_stream", "event", "lease"])
-def test_ids_that_come_back_late_are_waited_for(configure, link):
+def test_ids_that_come_back_late_are_waited_for(configure, cann, link):
     def by_event(waiter, producer):
         with ag.Event() if link == "event" else ag.EventPool.default().lease() as event:
             event.record(producer)
             waiter.wait_event(event)
 
+    raw.call("aclrtGetLastError", 0)
     configure(events=8, late_ids=3)
     with ag.Device(0), ag.Stream() as a, ag.Stream() as b:
         for _ in range(30):
             b.wait_stream(a) if link == "wait_stream" else by_event(b, a)
             b.synchronize()
         assert sim.usage().calls["aclrtStreamWaitEvent"] >= 30
+        assert cann == 5 or raw.call("aclrtPeekAtLastError", 0) != 207007
 
 
 @pytest.mark.parametrize("patched", ["before", "after"])

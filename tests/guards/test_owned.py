@@ -74,3 +74,31 @@ def test_a_handle_whose_release_failed_may_still_be_released_by_hand():
             ag.Owned(ptr, lambda _: 507899).close()
         gc.collect()
         raw.ok("aclrtFree", ptr)
+
+
+def test_a_negative_code_from_a_release_is_an_error():
+    with pytest.raises(ag.AclError, match="-1610186749"):
+        ag.Owned(5, lambda _: -1610186749).close()
+
+
+def test_a_kind_must_be_one_that_is_tracked():
+    with pytest.raises(ag.InputError, match="no kind 'modle'.*model"):
+        ag.Owned(5, print, kind="modle")
+
+
+def test_closing_waits_for_a_recorded_stream():
+    with ag.Stream() as stream, ag.HostBuffer(8) as host:
+        host.fill(0)
+        seen = []
+        with ag.Owned("model", lambda _: seen.append(int(host.array()[0]))) as model:
+            model.record_stream(stream)
+            raw.ok("aclrtMemsetAsync", host.ptr, 8, 3, 8, stream.handle)
+        assert seen == [3]
+
+
+@pytest.mark.acl_allow_leaks(reason="makes a call fail")
+def test_check_does_not_blame_an_earlier_failure():
+    assert raw.call("aclrtFree", 0)
+    with pytest.raises(ag.AclError) as caught:
+        ag.check(507011)
+    assert (caught.value.code, caught.value.function) == (507011, "")

@@ -5,12 +5,12 @@ import gc
 import re
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
 from event_setups import hand_offs_in_flat_memory, in_threads, relay
 from programs import execute, python
+from waiting import wait_until
 
 import acl_guard as ag
 from acl_guard import sim
@@ -159,8 +159,7 @@ def test_a_full_pool_slows_the_producer_until_work_runs(configure, generation):
         producer = threading.Thread(target=lambda: [b.wait_stream(a) for _ in range(10)])
         with sim.paused(a):
             producer.start()
-            while not pool.stats().stalls:
-                time.sleep(0.001)
+            wait_until(lambda: pool.stats().stalls)
             with pytest.raises(ag.EventsExhaustedError, match="doctor"):
                 b.wait_stream(a, timeout=0.01)
             assert producer.is_alive()
@@ -274,8 +273,7 @@ def test_closing_a_pool_wakes_those_who_wait_for_it(streams):
             pool.lease()
 
     def close():
-        while not pool.stats().stalls:
-            time.sleep(0.001)
+        wait_until(lambda: pool.stats().stalls)
         pool.close()
 
     with ag.EventPool(1) as pool, pool.lease():
@@ -318,15 +316,15 @@ def test_pools_and_open_leases_go_with_their_owner(generation, owner):
     with ag.Device(1):
         place = ag.Device(0) if owner == "Device" else ag.Context(1)
         pool, a, b = ag.EventPool(4), ag.Stream(), ag.Stream()
-        lease, lone = pool.lease(), ag.Event()
-        for event in (lease, lone) * 2:
+        lease, standalone = pool.lease(), ag.Event()
+        for event in (lease, standalone) * 2:
             event.record(a)
             b.wait_event(event)
             a.wait_stream(b)
         with pytest.warns(ResourceWarning, match=f"their {owner} closed") as warned:
             place.close()
         assert "2 events at" in str(warned[0].message)
-        assert all(guard.closed for guard in (pool, lease, lone))
+        assert all(guard.closed for guard in (pool, lease, standalone))
         assert (sim.usage().handles, sim.usage().devices) == (0, 1)
 
 
@@ -371,7 +369,7 @@ def test_everything_holds_on_a_build_without_the_newer_symbols():
     options = (
         "-q",
         "-k",
-        "not newer_symbols and not graph and not violations",
+        "not newer_symbols and not graph",
         "-p",
         "no:cacheprovider",
     )

@@ -2,13 +2,11 @@
 
 import contextlib
 import itertools
-import signal
 import subprocess
 import sys
-import threading
 
 import pytest
-from event_setups import is_held_up, raw, raw_handle, relay
+from event_setups import is_held_up, is_waiting, once, press_ctrl_c, raw, raw_handle, relay
 from programs import line_of, tracked, write
 
 import acl_guard as ag
@@ -151,7 +149,7 @@ def test_a_pool_makes_do_with_the_one_id_that_other_code_leaves(configure, strea
         assert relay(50, *streams[:2])
 
 
-def test_with_no_id_left_the_error_comes_at_once_and_names_the_holder(configure, streams):
+def test_with_no_id_left_the_error_comes_soon_and_names_the_holder(configure, streams):
     configure(events=16)
     a, b, _ = streams
     with ids_taken(16), pytest.raises(ag.EventsExhaustedError, match=r"16 events.*event_setups.py"):
@@ -184,10 +182,9 @@ def test_a_pool_waits_for_its_own_work_when_the_device_is_full(configure, stream
     with ids_taken(63), contextlib.ExitStack() as pause:
         pause.enter_context(sim.paused(a))
         b.wait_stream(a)
-        timer = threading.Timer(0.02, pause.close)
-        timer.start()
-        b.wait_stream(a)
-        timer.join()
+        with once(is_waiting, pause.close):
+            b.wait_stream(a)
+        assert sim.usage().calls["aclrtStreamWaitEvent"] == 2
 
 
 def test_ids_that_another_process_holds(configure, generation, tmp_path):
@@ -222,12 +219,8 @@ def test_ids_that_another_process_holds(configure, generation, tmp_path):
 
 
 def assert_ctrl_c_ends(wait):
-    """SIGALRM is pytest-timeout's, so a thread sends the signal."""
-    timer = threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
-    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        timer.start()
+    with pytest.raises(KeyboardInterrupt), once(is_waiting, press_ctrl_c):
         wait()
-    timer.join()
 
 
 def test_ctrl_c_ends_every_wait(configure, generation):
@@ -281,7 +274,6 @@ VIOLATIONS = {
 }
 
 
-@pytest.mark.parametrize("cann", [9, 8.5, 8.1], indirect=True)  # On 5, a helper thread waits.
 @pytest.mark.parametrize("code", VIOLATIONS)
 def test_gates_and_run_report_the_simulators_violations(tmp_path, code):
     program = write(

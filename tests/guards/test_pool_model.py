@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 
+import internals
 import pytest
 from event_setups import IS_OLD_BUILD, is_held_up, raw, status_of
 from hypothesis import Phase, settings
@@ -18,9 +19,8 @@ from hypothesis.stateful import (
 
 import acl_guard as ag
 from acl_guard import sim
-from acl_guard.guards import event_kinds
 
-STEPS, STREAMS, PATIENCE = 50, 4, 10
+STEPS, STREAMS, TIMEOUT = 50, 4, 10
 CELL = 64  # On old runtimes a copy that is not aligned waits for its stream.
 a_stream, a_lease = st.integers(0, STREAMS - 1), st.integers(0, 11)
 with_leases = precondition(lambda self: self.leases)
@@ -33,7 +33,7 @@ def finish(stream):
         if sim.settings()["cann"] > 5
         else 0
     )
-    stream.synchronize(0 if hangs else PATIENCE)
+    stream.synchronize(0 if hangs else TIMEOUT)
 
 
 class Pooling(RuleBasedStateMachine):
@@ -175,7 +175,7 @@ class Pooling(RuleBasedStateMachine):
             with contextlib.suppress(ag.EventsExhaustedError):
                 yield 0
         else:
-            yield PATIENCE
+            yield TIMEOUT
 
 
 def explore(examples):
@@ -202,13 +202,18 @@ def test_no_sequence_breaks_the_pool(configure, generation):
     indirect=["cann"],
 )
 def test_a_pool_that_skips_a_step_is_caught(monkeypatch, cann, skipped, symptom):
+    protocols = internals.event_protocols
     sabotage = {
-        "quarantine": (event_kinds.Kind, "blocker", lambda *_, **__: None),
-        "query of waits": (event_kinds, "_QUERY_WAITS", event_kinds.FUNCTIONS["aclrtQueryEvent"]),
-        "reset": (event_kinds.FlagKind, "clear", lambda *_: 0),
+        "quarantine": (protocols.Protocol, "blocker", lambda *_, **__: None),
+        "query of waits": (
+            protocols.FlagProtocol,
+            "query_waits",
+            internals.FUNCTIONS["aclrtQueryEvent"],
+        ),
+        "reset": (protocols.FlagProtocol, "clear", lambda *_: 0),
     }
     if cann < 9:  # CANN 5 has such events too, but cannot destroy a stranded stream.
-        monkeypatch.setattr("acl_guard.guards.pool.ExKind", event_kinds.FlagKind)
+        monkeypatch.setattr(internals.event_pool, "ExProtocol", protocols.FlagProtocol)
     monkeypatch.setattr(*sabotage[skipped])
     with pytest.raises((AssertionError, ag.AclTimeoutError), match=symptom):
         explore(200)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import execute, line_of, python, tracked, write
+from programs import execute, fake_runtime, line_of, python, tracked, write
 
 from acl_guard import sim
 
@@ -189,20 +189,15 @@ with ag.Device(0), ag.Stream() as stream, ag.DeviceBuffer(128) as buffer:
 
 
 def test_a_forked_child_is_refused_a_real_device(tmp_path):
-    source = """
-        import os, acl_guard as ag
-        from acl_guard.runtime import loader
-        ag.Device(0).close()
-        loader._loaded = loader.load()._replace(simulated=False)
-        os.wait() if os.fork() else ag.Device(0)
-        """
-    assert "'spawn' start method" in python(tmp_path, source).stderr
+    source = "import os, acl_guard as ag; a = ag.Device(); os.wait() if os.fork() else ag.Device()"
+    runtime = fake_runtime(tmp_path / "libascendcl.so")
+    assert "'spawn' start method" in python(tmp_path, source, ACL_GUARD_RUNTIME=runtime).stderr
 
 
 @pytest.mark.parametrize("ending", ["asyncio.run(main())", "work()"])
 def test_after_ctrl_c_in_another_form_busy_memory_is_left_at_once(tmp_path, ending):
     source = f"""
-import asyncio, contextlib, os, signal, sys, time, acl_guard as ag
+import asyncio, contextlib, os, signal, sys, acl_guard as ag
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pause = contextlib.ExitStack()
 
@@ -222,7 +217,7 @@ def work():
     with busy():
         try:
             os.kill(os.getpid(), signal.SIGINT)
-            time.sleep(30)
+            signal.pause()
         except KeyboardInterrupt:
             sys.exit(1)
 

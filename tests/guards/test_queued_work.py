@@ -1,16 +1,15 @@
 """Memory and streams while work is queued: what waits, what is kept alive, and what stays."""
 
 import asyncio
-import gc
-import os
 import signal
 import threading
-import time
 import weakref
 
 import numpy as np
 import pytest
 import raw_calls as raw
+from event_setups import is_waiting, once, press_ctrl_c
+from waiting import wait_until
 
 import acl_guard as ag
 from acl_guard import sim
@@ -168,8 +167,8 @@ def test_ctrl_c_ends_a_wait_and_leaves_busy_memory_alone():
     def interrupted():
         with buffer:
             buffer.fill(1, stream)
-            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
-            stream.synchronize()
+            with once(is_waiting, press_ctrl_c):
+                stream.synchronize()
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with ag.Stream() as stream, ag.DeviceBuffer(8) as buffer, sim.paused(stream):
@@ -205,7 +204,8 @@ def test_awaiting_a_stream_lets_other_tasks_run():
             with sim.paused(stream):
                 host.fill(6, stream)
                 waiting = asyncio.ensure_future(stream.done())
-                await asyncio.sleep(0.02)
+                for _ in range(100):
+                    await asyncio.sleep(0)
                 assert not waiting.done()
             await waiting
             return int(host.array()[0])
@@ -239,9 +239,7 @@ def test_a_view_puts_off_the_release_and_is_a_leak_meanwhile():
     views[0][:] = 1
     assert sim.usage().host_memory == 1
     views.clear()
-    deadline = time.monotonic() + 30
-    while sim.usage().host_memory and time.monotonic() < deadline:
-        gc.collect()
+    wait_until(lambda: not sim.usage().host_memory and not len(ag.snapshot()))
     assert len(ag.snapshot()) == 0
 
 

@@ -3,11 +3,14 @@
 import asyncio
 import contextlib
 import threading
-import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 import raw_calls as raw
+from event_setups import is_waiting, once
+from programs import python
+from waiting import wait_until
 
 import acl_guard as ag
 from acl_guard import sim, testing
@@ -30,26 +33,30 @@ def test_a_failure_that_an_abandoned_wait_was_told_of_is_not_lost(device):
                 stream.synchronize(timeout=0.1)
             sim.clear_logged_errors()
             sim.fail_stream(stream)
-            while not sim.logged_errors():  # Until the abandoned wait has been told.
-                time.sleep(0.001)
+            wait_until(sim.logged_errors)  # The abandoned wait has been told.
             sim.fail_stream(stream, 0)  # The runtime reports a failed task once.
         with pytest.raises(ag.AclError, match="507015"):
             stream.synchronize()
         stream.synchronize()
 
 
-def test_a_wait_needs_no_new_thread(device, monkeypatch):
-    with ag.Stream() as stream, ag.DeviceBuffer(8) as buffer, contextlib.ExitStack() as pause:
-        pause.enter_context(sim.paused(stream))
-        buffer.fill(1, stream)
-        threading.Timer(0.1, pause.close).start()
-
-        def refuse(_):
-            raise RuntimeError("can't create new thread at interpreter shutdown")
-
-        monkeypatch.setattr(threading.Thread, "start", refuse)
-        stream.synchronize()
-        assert stream.query()
+def test_a_wait_needs_no_new_thread(tmp_path):
+    source = """
+        import contextlib, threading, acl_guard as ag
+        def resume():
+            while not any(call.in_flight for call in ag.snapshot().calls):
+                pass
+            pause.close()
+        with ag.Device(0), ag.Stream() as stream, ag.DeviceBuffer(8) as buffer:
+            pause = contextlib.ExitStack()
+            pause.enter_context(ag.sim.paused(stream))
+            buffer.fill(1, stream)
+            threading.Thread(target=resume).start()
+            threading.stack_size(1 << 50)  # No thread can be started from now on.
+            stream.synchronize()
+            print(stream.query())
+    """
+    assert python(tmp_path, source).stdout == "True\n"
 
 
 def test_a_timeout_that_is_given_holds_after_ctrl_c(device):
@@ -57,19 +64,21 @@ def test_a_timeout_that_is_given_holds_after_ctrl_c(device):
         buffer = ag.DeviceBuffer(8)
         pause.enter_context(sim.paused(stream))
         buffer.fill(1, stream)
-        threading.Timer(0.3, pause.close).start()
         try:
             raise KeyboardInterrupt
         except KeyboardInterrupt:
-            buffer.close(timeout=30)
+            with pytest.raises(ag.AclTimeoutError, match=r"after 0\.15 s"):
+                buffer.close(timeout=0.15)
+            with once(is_waiting, pause.close):
+                buffer.close(timeout=30)
         assert sim.usage().device_memory == 0
 
 
 def test_awaiting_a_stream_does_not_wait_for_later_work(device):
     async def main(stream, buffer):
         buffer.fill(1, stream)
-        waiting, start = asyncio.ensure_future(stream.done()), time.monotonic()
-        while not waiting.done() and time.monotonic() < start + 10:
+        waiting = asyncio.ensure_future(stream.done())
+        while not waiting.done():
             for _ in range(500):
                 buffer.fill(1, stream)
             await asyncio.sleep(0)
@@ -158,3 +167,57 @@ def test_whichever_call_fails_the_error_is_raised_and_the_next_close_ends_it_all
             ag.Device(0).close()
             assert (sim.usage().handles, sim.usage().devices) == (0, 0), (function, after)
     assert sim.violations() == []
+
+
+@pytest.mark.parametrize("make", [ag.Stream, lambda: ag.Stream.from_handle(0)])
+def test_recovering_from_a_kernel_fault_leaks_nothing(make):
+    def work():
+        with ag.Device(0), make() as stream, ag.DeviceBuffer(64) as buffer:
+            buffer.fill(0, stream)
+            sim.fail_stream(stream)
+            stream.synchronize()
+
+    with ag.no_leaks():
+        with pytest.raises(ag.AclError, match="507015"):
+            work()
+        with ag.Device(0), ag.DeviceBuffer(64) as buffer:
+            buffer.fill(0)
+
+
+def test_a_fault_in_a_kernel_that_guards_never_saw_is_raised_by_the_close(device):
+    stream = ag.Stream()
+    sim.fail_stream(stream)
+    with pytest.raises(ag.AclError, match="507015"):
+        stream.close()
+    assert sim.usage().stream == 0
+
+
+@pytest.mark.parametrize("timeout", [(), (60,), (60.0,)])
+def test_the_usual_timeout_is_the_same_however_it_is_written(device, timeout):
+    with ag.Stream() as stream, ag.DeviceBuffer(8) as buffer, sim.paused(stream):
+        buffer.fill(1, stream)
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            with pytest.raises(ag.AclTimeoutError, match=r"after 0\.1 s"):
+                buffer.close(*timeout)
+
+
+def test_long_waits_block_on_a_thread_that_is_used_again(device):
+    def wait():
+        with contextlib.ExitStack() as pause:
+            pause.enter_context(sim.paused(stream))
+            buffer.fill(1, stream)
+            with pytest.raises(ag.AclTimeoutError):
+                stream.synchronize(0.002)
+            with once(is_waiting, pause.close):
+                stream.synchronize()
+
+    with ag.Stream() as stream, ag.DeviceBuffer(8) as buffer:
+        wait()
+        before = {task.name for task in Path("/proc/self/task").iterdir()}
+        sim.reset_counts()
+        for _ in range(20):
+            wait()
+        assert len({task.name for task in Path("/proc/self/task").iterdir()} - before) < 5
+        assert sim.usage().calls["aclrtSynchronizeStream"] >= 20

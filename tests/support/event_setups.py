@@ -1,22 +1,24 @@
 """Fixtures that put the tests of events on each generation of the runtime."""
 
+import contextlib
 import ctypes
 import functools
 import os
+import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
+from libraries import SIMULATOR_FOLDER, runtime
 from programs import write
+from waiting import wait_until
 
 import acl_guard as ag
-from acl_guard.runtime import loader
 
-IS_SIMULATED = loader.is_simulator(os.environ["ACL_GUARD_RUNTIME"]) or (
-    os.environ["ACL_GUARD_RUNTIME"] == "sim"
-)
+IS_SIMULATED = Path(runtime()).is_relative_to(SIMULATOR_FOLDER)
 IS_OLD_BUILD = "/old/" in os.environ["ACL_GUARD_RUNTIME"]
 NEEDS_NO_ID = 0x8
 GENERATIONS = [5] if IS_OLD_BUILD else [9, 8.5, 8.1, 5]
@@ -103,6 +105,28 @@ def in_threads(*jobs):
         thread.join()
     if errors:
         raise errors[0]
+
+
+def is_waiting(thread=None):
+    """Whether a thread, by default the main one, is in a wait for a stream or an event."""
+    waiter = (thread or threading.main_thread()).native_id
+    calls = (call for call in ag.snapshot().calls if call.thread_id == waiter)
+    return any(call.in_flight and "Synchronize" in call.function for call in calls)
+
+
+@contextlib.contextmanager
+def once(condition, action):
+    """Within the block, another thread does `action` as soon as `condition` holds."""
+    thread = threading.Thread(target=lambda: (wait_until(condition), action()))
+    try:
+        thread.start()
+        yield
+    finally:
+        thread.join()
+
+
+def press_ctrl_c():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
 
 def relay(count, first, second, link=ag.Stream.wait_stream):

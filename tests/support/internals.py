@@ -17,6 +17,9 @@ _HOMES = {
     "provider": "acl_guard.runtime.core:provider",
     "limits_of": "acl_guard.runtime.chips:limits_of",
     "parse_size": "acl_guard.units:parse_size",
+    # The steps of the event pool, which are left out in turn to show that its tests notice.
+    "event_pool": "acl_guard.guards._events.pool",
+    "event_protocols": "acl_guard.guards._events.protocols",
     # Pure algorithms, which are given thousands of inputs.
     "find_trends": "acl_guard.analysis.growth.trend:find",
     "Queues": "acl_guard.analysis.waits:Queues",

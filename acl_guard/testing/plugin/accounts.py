@@ -13,7 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from acl_guard.errors import AclGuardError
-from acl_guard.scopes.blocks import current_scope
+from acl_guard.runtime.tokens import current_scope
 from acl_guard.testing.gate import CLEAN, Gate, describe
 from acl_guard.testing.plugin.limits import Limits
 

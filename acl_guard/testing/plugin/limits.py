@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
+from acl_guard.arguments import whole_number
 from acl_guard.errors import InputError
-from acl_guard.guards import release
-from acl_guard.guards.base import whole_number
+from acl_guard.guards import _reaper
 from acl_guard.ledger import own
 from acl_guard.runtime import ledger
 from acl_guard.runtime.tables import KIND_ROWS
@@ -44,7 +44,7 @@ class Limits:
 
     def resume(self) -> None:
         """Start to follow. What has come or gone since `suspend` is not the test's."""
-        release.drain()
+        _reaper.drain()
         if "device_memory" in self._bounds:  # A cache that earlier tests filled must not serve it.
             for framework, device in own.running_frameworks():
                 framework.reset_peak(device)

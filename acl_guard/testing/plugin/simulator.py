@@ -14,7 +14,7 @@ import pytest
 
 from acl_guard import sim
 from acl_guard.errors import InputError
-from acl_guard.guards import release
+from acl_guard.guards import _reaper
 from acl_guard.ledger import own
 from acl_guard.runtime import calls, core, loader
 
@@ -87,7 +87,7 @@ def _restore(item: pytest.Item, settings: dict[str, Any]) -> None:
         sim.configure(**settings)
     except InputError:
         # The chip was changed, which takes closed devices: so the open ones are this test's.
-        release.drain()
+        _reaper.drain()
         for index in own.used_devices():
             if calls.call("aclrtResetDeviceForce", index):
                 calls.call("aclrtResetDevice", index)

@@ -33,7 +33,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 3);
     team crew = {0};
     OK(aclrtSetDevice(0));
-    int64_t token = ag_guard_malloc(64);
+    int64_t token = ag_guard_acquire(0, function_named("aclrtMalloc"), 64, 0, 0);
     start_threads(&crew, (size_t)atoi(argv[1]), stay_busy);
     for (int number = 0, status; number < atoi(argv[2]); number++) {
         if (fork() == 0)

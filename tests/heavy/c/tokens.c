@@ -11,7 +11,7 @@ static unsigned closers_left = CLOSERS, uses;
 static uint64_t acquire(int kind) {
     static const char *const names[] = {"aclrtMalloc", "aclrtCreateStream",
                                         "aclrtCreateEventExWithFlag"};
-    int64_t token = ag_guard_acquire(function_named(names[kind]), kind ? 1 : BYTES, 0, 0);
+    int64_t token = ag_guard_acquire(0, function_named(names[kind]), kind ? 1 : BYTES, 0, 0);
     CHECK(token > 0);
     return (uint64_t)token;
 }

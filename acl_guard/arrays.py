@@ -6,16 +6,14 @@ import math
 import sys
 from typing import TYPE_CHECKING, Any
 
+from acl_guard.arguments import whole_number
 from acl_guard.errors import InputError, InputTypeError
-from acl_guard.guards.base import whole_number
-from acl_guard.runtime.core import ffi
+from acl_guard.runtime import tokens
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
+    from numpy.typing import DTypeLike
 
 Shape = int | tuple[int, ...] | list[int] | None
-
-_UINTPTR, _BYTES = ffi.typeof("uintptr_t"), ffi.typeof("char[]")
 
 
 def as_array(data: Any) -> Any:
@@ -57,9 +55,8 @@ def as_destination(data: Any) -> Any:
 
 def address_of(array: Any) -> int | None:
     """Where the result of `as_array` starts, or None if it does not lie in memory in C order."""
-    if not (array if type(array) is memoryview else array.flags).c_contiguous:
-        return None
-    return int(ffi.cast(_UINTPTR, ffi.from_buffer(_BYTES, array)))
+    is_in_order = (array if type(array) is memoryview else array.flags).c_contiguous
+    return tokens.address_of(array) if is_in_order else None
 
 
 def in_c_order(array: Any) -> Any:
@@ -118,13 +115,6 @@ def layout(nbytes: int, dtype: DTypeLike, shape: Shape) -> tuple[Any, tuple[int,
             f"and the buffer has {nbytes:,}. Give a smaller shape."
         )
     return dtype, tuple(lengths)
-
-
-def empty(dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
-    """A new array, with just that dtype even if its items have no size."""
-    import numpy as np
-
-    return np.ndarray(shape, dtype)
 
 
 def _plain(dtype: Any) -> Any:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Generic, NamedTuple, TypeVar
 
-from acl_guard.guards.base import token_or_raise
-from acl_guard.guards.failures import NO_CONTEXT, ensure, failure
-from acl_guard.runtime import calls, loader
-from acl_guard.runtime.core import KINDS, lib
+from acl_guard.guards._base import token_or_raise
+from acl_guard.guards._errors import ensure, failure
+from acl_guard.runtime import calls, loader, tokens
+from acl_guard.runtime.tables import KINDS, Code, Status
 
 _Value = TypeVar("_Value")
 _STREAM = KINDS["stream"]
@@ -26,30 +26,24 @@ class ContextRef(NamedTuple):
     @property
     def is_alive(self) -> bool:
         """Whether the handle is still safe to give to the runtime."""
-        return bool(lib.ag_guard_handle(self.default_stream))
+        return bool(tokens.handle(self.default_stream))
 
     def make_current(self) -> None:
         """Bind the calling thread to it."""
-        ensure(lib.ag_guard_enter(self.default_stream), _BINDING)
-
-    def bound(self) -> Bound[None]:
-        """Bind the calling thread to it for a block."""
-        return Bound(self, None)
+        ensure(tokens.enter(self.default_stream), _BINDING)
 
 
 class Bound(Generic[_Value]):
     """A block in which the calling thread is bound to a context. `with` gives `value`."""
 
-    __slots__ = ("_context", "_earlier", "_value")
-
-    def __init__(self, context: ContextRef, value: _Value) -> None:
+    def __init__(self, context: ContextRef, value: _Value | None = None) -> None:
         self._context, self._value = context, value
 
     def __enter__(self) -> _Value:
         self._earlier = current()
         if self._earlier != self._context:
             self._context.make_current()
-        return self._value
+        return self._value  # type: ignore[return-value]
 
     def __exit__(self, *exc_info: object) -> None:
         restore(self._earlier)
@@ -58,17 +52,15 @@ class Bound(Generic[_Value]):
 def current() -> ContextRef | None:
     """The calling thread's context."""
     loader.load()
-    token = lib.ag_guard_borrow(_STREAM, 0)
-    if token == -NO_CONTEXT:
-        return None
-    return _of_default_stream(token)
+    token = tokens.borrow(_STREAM, 0)
+    return None if -token == Code.NO_CONTEXT else _of_default_stream(token)
 
 
 def required(doing: str) -> ContextRef:
     """The calling thread's context, which it must have."""
     if context := current():
         return context
-    raise failure(NO_CONTEXT, doing, "aclrtGetCurrentContext")
+    raise failure(Code.NO_CONTEXT, doing, "aclrtGetCurrentContext")
 
 
 def of_handle(handle: int) -> ContextRef:
@@ -85,11 +77,11 @@ def of_handle(handle: int) -> ContextRef:
 
 def restore(context: ContextRef | None) -> None:
     """Put back a thread's earlier context, if it had one and that is still alive."""
-    if context and (status := lib.ag_guard_enter(context.default_stream)) != lib.AG_CLOSED:
-        ensure(status, _BINDING)
+    if context and (status := tokens.enter(context.default_stream)) and status != Status.CLOSED:
+        raise failure(status, _BINDING)
 
 
 @functools.lru_cache(maxsize=256)
 def _of_default_stream(token: int) -> ContextRef:
-    slot = lib.ag_guard_slot(token_or_raise(token, "find this thread's context"))
+    slot = tokens.slot(token_or_raise(token, "find this thread's context"))
     return ContextRef(slot.context, token, slot.device)

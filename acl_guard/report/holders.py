@@ -3,33 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from acl_guard import errors
 from acl_guard.analysis.leaks import describe as name_of
-from acl_guard.guards import failures
-from acl_guard.guards.waits import Deadline
 from acl_guard.ledger import host, own
 from acl_guard.ledger.decode import physical_index
 from acl_guard.ledger.model import Group
 from acl_guard.ledger.snapshot import Snapshot, merge
-from acl_guard.report.text import format_amount, format_holder
-from acl_guard.runtime import calls, loader
-from acl_guard.runtime.core import lib
+from acl_guard.report.text import format_amount, format_holder, format_site
+from acl_guard.runtime import calls, ledger, loader, tokens
+from acl_guard.runtime.tables import Code, Resource, kinds_that_take, resource_behind
 
-BUSY = 507033
 _RECLAIM_SECONDS = 90  # The vendor says up to a minute.
-_RETRY_SECONDS = 0.25
-_MOST_SHOWN = 3
-_STREAM_KINDS = ("stream", "context", "graph")
-_KINDS = {
-    errors.OutOfMemoryError: ("device_memory", "physical_memory", "dvpp_memory"),
-    errors.StreamsExhaustedError: _STREAM_KINDS,
-    errors.EventsExhaustedError: ("event", "graph"),
-}
+_MOST_SHOWN, _MOST_LEAKS_SHOWN = 3, 5
+_STREAM_KINDS = kinds_that_take(Resource.STREAMS)
+_HOST_KINDS = kinds_that_take(Resource.HOST_MEMORY)
 REMEDIES = (
     "In this order: wait a minute after a crash, for the driver to take its resources back; "
     "stop other users of the device (`npu-smi info`, in other containers too); check that the job "
@@ -37,13 +27,13 @@ REMEDIES = (
 )
 
 
-def describe(error_type: type[errors.AclError], function: str) -> tuple[list[str], str]:
+def describe(resource: Resource, function: str) -> tuple[list[str], str]:
     """The top holders by call site on the thread's device, and advice if others hold the most."""
     mine = own.snapshot(ask_torch=False)
     # A device that failed to open is not the thread's, but the core has noted which it was.
     latest = [s for s in mine.shortages[-1:] if s.request.site.function == function]
-    index = latest[0].request.site.device if latest else calls.ask("aclrtGetDevice", "int32_t")
-    kinds = ("host_memory",) if "Host" in function else _KINDS[error_type]
+    index = latest[0].request.site.device if latest else calls.current_device()
+    kinds = kinds_that_take(resource)
     device = _physical(index or 0)
     groups = _groups(mine, kinds, device)
     held, lines = _held_by_others(kinds, device)
@@ -52,50 +42,34 @@ def describe(error_type: type[errors.AclError], function: str) -> tuple[list[str
     return _holdings("this process", groups, kinds) + lines, advice_on(held)
 
 
-def retry(attempt: Callable[[], int], status: int, doing: str, index: int, seconds: float) -> int:
-    """Repeat an attempt that was refused with `status`, for as long as waiting may help.
-
-    `attempt` gives a negated status, or the result that this returns.
-    """
-    error, deadline = failures.failure(status, doing), Deadline(seconds)
-    why = _reason_to_wait(status, _physical(index)) if seconds else ""
-    if why:
-        limit = f"for up to {seconds:g} s" if seconds < math.inf else "until it works"
-        failures.log_warning(f"Cannot {doing} yet: {why}. Retrying {limit}.")
-    while why and deadline.left():
-        time.sleep(deadline.left(_RETRY_SECONDS))
-        if (result := attempt()) >= 0:
-            return result
-        if not _may_pass(-result):
-            raise failures.failure(-result, doing)
-        if -result != status or not deadline.left():  # With the holders as they are now.
-            status, error = -result, failures.failure(-result, doing)
-        calls.take_error_text()  # Or it would be attached to some later error.
-    if why or status == BUSY:
-        first, *evidence, _ = str(error).splitlines()
-        if status == BUSY:
-            evidence += [f"  {line}" for line in _held_by_others((), _physical(index))[1]]
-        first += f", for {seconds:g} s" if why else ""
-        error.args = ("\n".join([first, *evidence, REMEDIES]),)
-    raise error
+def may_pass(status: int) -> bool:
+    """Whether a refusal may end by itself."""
+    is_shortage = resource_behind(status) is not None and not ledger.fault_fired()
+    return status == Code.DEVICE_BUSY or is_shortage
 
 
-def _may_pass(status: int) -> bool:
-    return status == BUSY or (calls.error_type(status) in _KINDS and not lib.ag_fault_fired())
+def after_waiting(message: str, status: int, index: int, seconds: float) -> str:
+    """An error's message, once a device has stayed busy or short for `seconds`."""
+    first, *evidence, _ = message.splitlines()
+    if status == Code.DEVICE_BUSY:
+        evidence += [f"  {line}" for line in held_by_others(None, index)[1]]
+    return "\n".join([first + (f", for {seconds:g} s" if seconds else ""), *evidence, REMEDIES])
 
 
-def _reason_to_wait(status: int, device: int) -> str:
-    if not _may_pass(status):
+def reason_to_wait(status: int, index: int) -> str:
+    """Why a refusal on a device should pass if we wait, or "" if it should not."""
+    if not may_pass(status):
         return ""
+    device = _physical(index)
     others = list(_others(device))
     dead = [s for s in others if s.process.state == "killed"]
     live = [s for s in others if s.process.state == "live"]
-    is_for_streams = calls.error_type(status) is errors.StreamsExhaustedError
+    is_for_streams = resource_behind(status) == Resource.STREAMS
     if dead and (not is_for_streams or _is_room_for(live, device)):
         return (
             f"{name_of(dead[-1].process)} died there, and the driver is taking its resources back"
         )
-    return "it is busy" if status == BUSY and not live else ""
+    return "it is busy" if status == Code.DEVICE_BUSY and not live else ""
 
 
 def _is_room_for(live: list[Snapshot], device: int) -> bool:
@@ -110,11 +84,9 @@ def default_streams() -> int:
     return 3 if "310P" in loader.device_limits().chip else 2
 
 
-def held_by_others(
-    error_type: type[errors.AclError], index: int
-) -> tuple[dict[str, int], list[str]]:
+def held_by_others(resource: Resource | None, index: int) -> tuple[dict[str, int], list[str]]:
     """How much of what ran out is with the `live` and with the `killed`, and who they are."""
-    return _held_by_others(_KINDS.get(error_type, ()), _physical(index))
+    return _held_by_others(kinds_that_take(resource) if resource else (), _physical(index))
 
 
 def advice_on(held: dict[str, int]) -> str:
@@ -164,7 +136,7 @@ def _physical(index: int) -> int:
 def _groups(snapshot: Snapshot, kinds: tuple[str, ...], device: int) -> list[Group]:
     indexes = [state.index for state in snapshot.devices if state.physical == device]
     groups = (group for group in snapshot.by_site() if not kinds or group.kind in kinds)
-    return [g for g in groups if g.site.device in indexes or g.kind == "host_memory"]
+    return [g for g in groups if g.site.device in indexes or g.kind in _HOST_KINDS]
 
 
 def _others(device: int) -> Iterator[Snapshot]:
@@ -188,27 +160,54 @@ def _others(device: int) -> Iterator[Snapshot]:
 def _holdings(who: str, groups: list[Group], kinds: tuple[str, ...]) -> list[str]:
     if not kinds:
         return [f"{who} has the device open", *(f"  {format_holder(g)}" for g in groups[:1])]
-    main = [group for group in groups if group.kind == kinds[0]]
-    total = format_amount(kinds[0], sum(g.count for g in main), sum(g.bytes for g in main))
-    return [f"{who} holds {total}", *(f"  {format_holder(g)}" for g in groups[:_MOST_SHOWN])]
+    by_kind = {kind: [group for group in groups if group.kind == kind] for kind in kinds}
+    present = [kind for kind in kinds if by_kind[kind]] or kinds[:1]
+    totals = (
+        format_amount(
+            kind, sum(g.count for g in by_kind[kind]), sum(g.bytes for g in by_kind[kind])
+        )
+        for kind in present
+    )
+    # A kind whose size is not known, such as a model, would never be among the largest.
+    firsts = [group for kind in present for group in by_kind[kind][:1]]
+    shown = groups[:_MOST_SHOWN] + [group for group in firsts if group not in groups[:_MOST_SHOWN]]
+    return [f"{who} holds {', '.join(totals)}", *(f"  {format_holder(g)}" for g in shown)]
+
+
+def where_acquired(token: int) -> str:
+    """The line that acquired a guard's handle."""
+    return format_site(own.site(tokens.slot(token).site).stack)
+
+
+def where_called(stack: int) -> str:
+    """The line that a stack in this process's ledger points at."""
+    return format_site(own.stack(stack))
+
+
+def list_leaks(leaks: list[tuple[int, int]]) -> str:
+    """Handles, each given as its site and its size, on one line, without those that are held."""
+    found = (Group(own.site(site), 1, nbytes) for site, nbytes in leaks)
+    groups = merge(group for group in found if not group.site.held)
+    more = len(groups) - _MOST_LEAKS_SHOWN
+    shown = ", ".join(map(format_holder, groups[:_MOST_LEAKS_SHOWN]))
+    return shown + f", and more from {more:,} other sites" * (more > 0)
 
 
 def pool_exhausted(
     leases: list[int], queued: int, capacity: float, seconds: float
 ) -> errors.EventsExhaustedError:
     """The error for a pool that stayed full, naming the call sites that hold its leases."""
-    groups = merge(Group(own.site_of(token), 1, 0) for token in leases)
+    groups = merge(Group(own.site(tokens.slot(token).site), 1, 0) for token in leases)
     is_full = len(leases) + queued >= capacity
     size = f"all {capacity:.0f} of the pool's" if is_full else "all the device's"
     lines = [
         f"No event came free in {seconds:g} s: {size} event IDs are in use",
         *(f"  leased: {format_holder(group)}" for group in groups[:_MOST_SHOWN]),
         *[f"  pending: {queued}, behind queued work that has not run"] * bool(queued),
-        *(
-            f"  {line}"
-            for line in ([] if is_full else describe(errors.EventsExhaustedError, "")[0])
-        ),
+        *(f"  {line}" for line in ([] if is_full else describe(Resource.EVENTS, "")[0])),
         "Close each lease once its waits are queued. "
         "If queued work is not running, `acl-guard doctor PID` says why.",
     ]
-    return errors.EventsExhaustedError("\n".join(lines), 207007, "aclrtRecordEvent")
+    return errors.EventsExhaustedError(
+        "\n".join(lines), int(Code.OUT_OF_EVENTS), "aclrtRecordEvent"
+    )

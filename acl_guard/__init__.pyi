@@ -1,0 +1,46 @@
+# What editors and type checkers see. A test checks that `__init__.py` gives the same names.
+from acl_guard import preflight as preflight
+from acl_guard import sim as sim
+from acl_guard import testing as testing
+from acl_guard.errors import AclError as AclError
+from acl_guard.errors import AclGuardError as AclGuardError
+from acl_guard.errors import AclTimeoutError as AclTimeoutError
+from acl_guard.errors import ClosedError as ClosedError
+from acl_guard.errors import EventsExhaustedError as EventsExhaustedError
+from acl_guard.errors import InputError as InputError
+from acl_guard.errors import LeakError as LeakError
+from acl_guard.errors import MisuseError as MisuseError
+from acl_guard.errors import OutOfMemoryError as OutOfMemoryError
+from acl_guard.errors import RuntimeNotFoundError as RuntimeNotFoundError
+from acl_guard.errors import StreamsExhaustedError as StreamsExhaustedError
+from acl_guard.guards.device import Context as Context
+from acl_guard.guards.device import Device as Device
+from acl_guard.guards.device import MemoryInfo as MemoryInfo
+from acl_guard.guards.event import Event as Event
+from acl_guard.guards.event import EventPool as EventPool
+from acl_guard.guards.event import PoolStats as PoolStats
+from acl_guard.guards.memory import DeviceBuffer as DeviceBuffer
+from acl_guard.guards.memory import HostBuffer as HostBuffer
+from acl_guard.guards.owned import Owned as Owned
+from acl_guard.guards.owned import check as check
+from acl_guard.guards.stream import Stream as Stream
+from acl_guard.guards.stream import StreamLike as StreamLike
+from acl_guard.ledger.model import Call as Call
+from acl_guard.ledger.model import Coverage as Coverage
+from acl_guard.ledger.model import DeviceState as DeviceState
+from acl_guard.ledger.model import Finding as Finding
+from acl_guard.ledger.model import Frame as Frame
+from acl_guard.ledger.model import Group as Group
+from acl_guard.ledger.model import Process as Process
+from acl_guard.ledger.model import Shortage as Shortage
+from acl_guard.ledger.model import Site as Site
+from acl_guard.ledger.monitor import Monitor as Monitor
+from acl_guard.ledger.own import snapshot as snapshot
+from acl_guard.ledger.own import step as step
+from acl_guard.ledger.snapshot import Snapshot as Snapshot
+from acl_guard.runtime.chips import Limits as Limits
+from acl_guard.scopes.blocks import keep as keep
+from acl_guard.scopes.blocks import label as label
+from acl_guard.testing.gate import no_leaks as no_leaks
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What stands behind `Event`, `EventPool` and `Stream.wait_stream`."""
