@@ -1,6 +1,7 @@
 """What editors and type checkers see is what the package has."""
 
 import ast
+import sys
 from pathlib import Path
 
 import internals
@@ -12,10 +13,17 @@ import acl_guard as ag
 PACKAGE = Path(ag.__file__).parent
 
 
+def completions(source):
+    # Jedi cannot read through the loader of an editable install, so it gets a Python without that.
+    python = jedi.create_environment(Path(sys.executable).resolve())
+    script = jedi.Script(source, project=jedi.Project(PACKAGE.parent), environment=python)
+    return {completion.name for completion in script.complete()}
+
+
 def test_an_editor_completes_every_public_name():
-    project = jedi.Project(PACKAGE.parent)
-    offered = jedi.Script("import acl_guard\nacl_guard.", project=project).complete()
-    assert set(ag.__all__) <= {completion.name for completion in offered}
+    assert completions("import acl_guard\nacl_guard.") >= set(ag.__all__)
+    assert completions("import acl_guard as ag\nag.DeviceBuffer(8).") >= {"close", "copy_from"}
+    assert completions("import acl_guard as ag\nwith ag.Stream() as s: s.") >= {"wait_stream"}
 
 
 def test_the_stub_has_just_the_public_names():

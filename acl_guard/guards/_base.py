@@ -19,7 +19,7 @@ Request = tuple[int, int, int, int, int]
 
 
 class _Signature:
-    """Gives `help` and `inspect` the parameters of a constructor that is written as `_open`."""
+    """Gives `help` and `inspect` the parameters of a constructor that has become `_open`."""
 
     def __get__(self, _instance: object, guard: Any) -> object:
         import inspect
@@ -32,15 +32,20 @@ class Guard(tokens.Handle):
     """A context manager that releases one handle, and never hides the exception of its block.
 
     A subclass gets its token from `self._acquire(function, a, b, place)`, which calls
-    `function(&handle, a, b)`. For speed it may name that function as `_acquirer` and write its
-    constructor as `_open`: then no Python runs when the arguments are at most a size and a device.
-    Its `__slots__` start as None.
+    `function(&handle, a, b)`. If it names that function as `_acquirer`, its `__init__` is skipped
+    when the arguments are at most a size and a device. Its `__slots__` start as None.
     """
 
     __slots__ = ()
     _acquirer: ClassVar[int] = 0
 
     __signature__ = _Signature()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_acquirer" in vars(cls):  # The base type's `__init__` takes over, and calls this one.
+            cls._open = cls.__init__  # type: ignore[attr-defined]
+            del cls.__init__
 
     def __reduce__(self) -> NoReturn:
         raise InputTypeError(f"{self!r} cannot be copied or pickled: it has one owner.")

@@ -43,12 +43,9 @@ class DeviceBuffer(Buffer):
     __slots__ = ()
     _acquirer, _on_device = FUNCTIONS["aclrtMalloc"], 1
 
-    def _open(self, nbytes: int, policy: int | str = 0, device: Where = None) -> None:
+    def __init__(self, nbytes: int, policy: int | str = 0, device: Where = None) -> None:
         nbytes, number = whole_number(nbytes, SIZE), _policy_number(policy)
         self._acquire(self._acquirer, nbytes, number, 0 if device is None else place_of(device))
-
-    if TYPE_CHECKING:
-        __init__ = _open
 
     @classmethod
     def from_numpy(
@@ -56,7 +53,7 @@ class DeviceBuffer(Buffer):
     ) -> DeviceBuffer:
         """A new buffer with a copy of the array, in C order. `to_numpy()` gives the array back."""
         array = arrays.as_array(array)
-        buffer: DeviceBuffer = cls(array.nbytes, device=device)
+        buffer = cls(array.nbytes, device=device)
         try:
             buffer.copy_from(array, stream)
         except BaseException as error:
@@ -84,11 +81,8 @@ class HostBuffer(Buffer):
     __slots__ = ()
     _acquirer, _on_device = FUNCTIONS["aclrtMallocHost"], 0
 
-    def _open(self, nbytes: int, device: Where = None) -> None:
+    def __init__(self, nbytes: int, device: Where = None) -> None:
         self._acquire(self._acquirer, whole_number(nbytes, SIZE), 0, place_of(device))
-
-    if TYPE_CHECKING:
-        __init__ = _open
 
     def array(self, dtype: DTypeLike = "uint8", shape: arrays.Shape = None) -> NDArray[Any]:
         """The memory as a numpy array, without a copy and without waiting for queued work.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from acl_guard.arguments import as_seconds
 from acl_guard.guards import _contexts, _lifetime, _state, _streams
@@ -39,11 +39,8 @@ class Stream(BaseStream):
     _link: tuple[Pool, int] | None
     """Its context's default pool and its own token, unless it must be flushed before each use."""
 
-    def _open(self, *, device: Where = None) -> None:
+    def __init__(self, *, device: Where = None) -> None:
         self._acquire(self._acquirer, 0, 0, place_of(device))
-
-    if TYPE_CHECKING:
-        __init__ = _open
 
     @classmethod
     def from_handle(cls, handle: Any) -> Stream:

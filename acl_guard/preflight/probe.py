@@ -117,10 +117,10 @@ def _amount(kind: str, number: int) -> str:
 
 
 def _main() -> None:
-    indices, needs, patience = json.loads(sys.argv[1])
+    indices, needs, seconds = json.loads(sys.argv[1])
     with os.fdopen(os.dup(1), "w") as answer:
         os.dup2(2, 1)  # CANN can log to stdout.
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + seconds
         outcomes = []
         for index in indices:
             outcome = _Trial(index, Needs(*needs)).run()

@@ -82,7 +82,7 @@ def test_a_negative_code_from_a_release_is_an_error():
 
 
 def test_a_kind_must_be_one_that_is_tracked():
-    with pytest.raises(ag.InputError, match="no kind 'modle'.*model"):
+    with pytest.raises(ag.InputError, match=r"no kind 'modle'.*model"):
         ag.Owned(5, print, kind="modle")
 
 
