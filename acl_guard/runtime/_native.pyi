@@ -1,10 +1,9 @@
 # The types of csrc/api.h and csrc/layout.h. A test checks that they name the same things.
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Final, TypeAlias
+from typing import Final, TypeAlias, TypeVar
 
 from cffi import FFI
-from typing_extensions import Self
 
 from acl_guard.runtime._native_ledger import LedgerLib
 
@@ -13,6 +12,7 @@ IS_GUEST: Final[bool]
 BINARIES: Final[Path]
 
 Chars: TypeAlias = FFI.CData
+_Self = TypeVar("_Self")  # Jedi does not follow `typing.Self`.
 
 def text(characters: Chars) -> str: ...
 
@@ -136,7 +136,7 @@ class Handle:
     def close(self, timeout: float | None = 60) -> None:
         """Wait up to `timeout` seconds for its work, then release it. Closing twice is harmless."""
 
-    def __enter__(self) -> Self: ...
+    def __enter__(self: _Self) -> _Self: ...
     def __exit__(self, *exc_info: object) -> None: ...
     def _acquire(self, function: int, a: int = 0, b: int = 0, place: int = 0, /) -> None: ...
 
