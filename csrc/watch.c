@@ -127,6 +127,8 @@ static inline void finish_acquire(ag_call *call, ag_word result) {
     const ag_row *row = call->row;
     if (row->kind == KIND_GRAPH && call->stream_flags & AG_IN_BRANCH)
         return;
+    if (row->out && row->bytes && !call->args[row->bytes]) /* The output is left as it was. */
+        return;
     ledger->has_cann_run |= row->kind == KIND_MODEL;
     uint64_t handle = acquired_handle(call, result);
     ag_slot *old = row->shared ? NULL : ag_slot_find(ledger, row->kind, handle);
