@@ -10,7 +10,7 @@
 #include "calls.h"
 #include "region.h"
 
-enum { AG_NAME_BUCKETS = 1 << 18, AG_SLOT_BITS = 26, AG_MAX_EARLY_WAITS = 64 };
+enum { AG_NAME_BUCKETS = 1 << 18, AG_SLOT_BITS = 26 };
 enum { AG_REMEMBERED_BITS = 13, AG_REMEMBERED_WAYS = 4 };
 
 /* The call that ended a handle's life. */
@@ -75,7 +75,8 @@ typedef struct {
     bool is_short;     /* Some shortage in the header is not yet recovered. */
     ag_fault fault;
     uint32_t early_wait_count; /* The entries past these are free. */
-    ag_early_wait early_waits[AG_MAX_EARLY_WAITS];
+    uint32_t early_wait_capacity;
+    ag_early_wait *early_waits;
 
     pthread_mutex_t names_lock;
     uint32_t name_count;

@@ -1,4 +1,6 @@
 /* Records, waits and resets: the ring that readers explain hangs from, and the checks on reuse. */
+#include <stdlib.h>
+
 #include "watch.h"
 
 enum { EVENT_SYNC = 0x1, EVENT_EXTERNAL = 0x20, EVENT_IPC = 0x40, WAIT_EXTERNAL = 0x1 };
@@ -94,11 +96,29 @@ static bool comes_before(ag_header *header, uint32_t position, uint64_t stream) 
 /* The next blocked wait on `event` after `previous`, which is NULL at first. */
 static ag_early_wait *next_early_wait(ag_ledger *ledger, const ag_slot *event,
                                       ag_early_wait *previous) {
-    ag_early_wait *end = ledger->early_waits + ledger->early_wait_count;
-    for (ag_early_wait *wait = previous ? previous + 1 : ledger->early_waits; wait < end; wait++)
-        if (wait->event == ag_token(ledger, event))
-            return wait;
+    size_t at = previous ? (size_t)(previous - ledger->early_waits) + 1 : 0;
+    for (; at < ledger->early_wait_count; at++)
+        if (ledger->early_waits[at].event == ag_token(ledger, event))
+            return &ledger->early_waits[at];
     return NULL;
+}
+
+/* A free entry at the end, so that the waits stay in order. NULL if there is no memory for it. */
+static ag_early_wait *new_early_wait(ag_ledger *ledger) {
+    uint32_t count = 0;
+    for (uint32_t at = 0; at < ledger->early_wait_count; at++)
+        if (ag_token_slot(ledger, ledger->early_waits[at].event))
+            ledger->early_waits[count++] = ledger->early_waits[at];
+    ledger->early_wait_count = count;
+    if (count == ledger->early_wait_capacity) {
+        uint32_t capacity = 2 * count + 8;
+        ag_early_wait *waits = realloc(ledger->early_waits, capacity * sizeof *waits);
+        if (!waits)
+            return NULL;
+        ledger->early_waits = waits;
+        ledger->early_wait_capacity = capacity;
+    }
+    return &ledger->early_waits[ledger->early_wait_count++];
 }
 
 bool ag_await_record(ag_call *call) {
@@ -107,18 +127,17 @@ bool ag_await_record(ag_call *call) {
     /* Another thread may have recorded it while we were in the call. */
     if (!event || (event->flags & (AG_LATCHING | AG_RECORDED)) != AG_LATCHING)
         return false;
-    uint32_t at = 0;
-    while (at < ledger->early_wait_count && ag_token_slot(ledger, ledger->early_waits[at].event))
-        at++;
-    if (at == AG_MAX_EARLY_WAITS) /* We could not take it back when the record comes. */
+    ag_early_wait *wait = new_early_wait(ledger);
+    if (!wait) { /* We could not take the finding back when the record comes. */
+        ag_gap(ledger, AG_GAP_LOST_RECORDS, "");
         return false;
-    ledger->early_wait_count += at == ledger->early_wait_count;
-    ledger->early_waits[at] = (ag_early_wait){ag_token(ledger, event),
-                                              ag_stream_of(call),
-                                              (uint32_t)ledger->header->stream_op_count,
-                                              false,
-                                              call->suspicion,
-                                              call->suspicion.finding->key};
+    }
+    *wait = (ag_early_wait){ag_token(ledger, event),
+                            ag_stream_of(call),
+                            (uint32_t)ledger->header->stream_op_count,
+                            false,
+                            call->suspicion,
+                            call->suspicion.finding->key};
     return true;
 }
 

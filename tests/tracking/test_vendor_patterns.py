@@ -59,7 +59,7 @@ def test_a_double_buffer_starts_with_a_wait_on_an_ex_event(pair):
 def test_a_wait_may_come_before_its_record(pair, reset_first):
     a, b, event = pair
     with ag.no_leaks():
-        for _ in range(200):  # More than the table of blocked waits holds.
+        for _ in range(200):
             raw.ok("aclrtStreamWaitEvent", a, event)
             steps = [("aclrtRecordEvent", event, b), ("aclrtResetEvent", event, a)]
             for step in reversed(steps) if reset_first else steps:
