@@ -30,6 +30,8 @@ typedef struct {
     uint8_t stream, event, other_event, memory, other_memory;
     uint8_t properties;    /* An aclrtPhysicalMemProp, which names the device. */
     uint8_t pages;         /* The physical memory that it maps, whose device it takes. */
+    uint8_t direction;     /* An aclrtMemcpyKind. */
+    uint8_t links_host;    /* The host may learn by it that the stream's earlier work has run. */
     uint8_t done_status;   /* The value of `*status` that means complete. */
     uint8_t needs_context; /* Fails on a thread that has none. */
     uint8_t same_context;  /* Fails unless the stream belongs to the current one. */

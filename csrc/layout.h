@@ -6,7 +6,7 @@
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 5,
+    AG_LAYOUT = 6,
     AG_MAX_FUNCTIONS = 512,
     AG_MAX_KINDS = 256,
     AG_MAX_DEVICES = 64,
@@ -74,6 +74,7 @@ typedef struct {
     union {
         uint32_t tally;       /* When AG_RECLAIMED: how many handles. */
         uint32_t last_record; /* An event's position in the stream ops. */
+        uint32_t last_link;   /* A stream's: the host may have waited for its ops before this. */
     };
     /* The writer's own: the list by age, and the hash chain or free list. */
     uint32_t older, newer, next;

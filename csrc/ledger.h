@@ -73,6 +73,8 @@ typedef struct {
     bool has_captured; /* A stream has begun to capture a graph. */
     bool has_cann_run; /* A model was loaded, or one of CANN's libraries has made a call. */
     bool is_short;     /* Some shortage in the header is not yet recovered. */
+    bool has_resettable_event;  /* One that is not an Ex event was created. */
+    uint32_t last_default_link; /* A slot's `last_link`, for all the streams that have no slot. */
     ag_fault fault;
     uint32_t early_wait_count; /* The entries past these are free. */
     uint32_t early_wait_capacity;

@@ -4,6 +4,7 @@
 #include "watch.h"
 
 enum { EVENT_SYNC = 0x1, EVENT_EXTERNAL = 0x20, EVENT_IPC = 0x40, WAIT_EXTERNAL = 0x1 };
+enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2, BY_ADDRESS = 4 };
 enum { MOST_FOLLOWED = 32, MOST_WAITS_CHECKED = 16 };
 
 unsigned ag_event_flags(const ag_call *call) {
@@ -41,6 +42,40 @@ void ag_note_op(const ag_call *call, enum ag_op op, uint64_t stream, uint64_t ev
     store_release(&header->stream_op_count, header->stream_op_count + 1);
 }
 
+/* A link says that anything from now on may follow the stream's work so far. It may as well not, so
+ * it stays out of the ring, where readers would take it for a fact. */
+static void note_link(ag_ledger *ledger, uint64_t stream) {
+    ag_slot *slot = ag_slot_find(ledger, KIND_STREAM, stream);
+    *(slot ? &slot->last_link : &ledger->last_default_link) =
+        (uint32_t)ledger->header->stream_op_count;
+}
+
+static bool has_link_after(const ag_ledger *ledger, uint64_t stream, uint32_t position) {
+    const ag_slot *slot = ag_slot_find(ledger, KIND_STREAM, stream);
+    uint32_t age = (uint32_t)ledger->header->stream_op_count - position;
+    if (slot && slot->last_link - position - 1 < age)
+        return true;
+    /* A default stream may have been given its slot since. */
+    return (!slot || slot->flags & AG_BORROWED) && ledger->last_default_link - position - 1 < age;
+}
+
+/* Only a block's start is looked up, as a search for the block around an address is slow. */
+static bool may_be_pageable(const ag_call *call) {
+    const ag_row *row = call->row;
+    const ag_ledger *ledger = call->thread->ledger;
+    uint32_t direction = (uint32_t)call->args[row->direction];
+    return ((direction == DEVICE_TO_HOST || direction == BY_ADDRESS) &&
+            !ag_slot_find(ledger, KIND_NONE, call->args[row->memory])) ||
+           ((direction == HOST_TO_DEVICE || direction == BY_ADDRESS) &&
+            !ag_slot_find(ledger, KIND_NONE, call->args[row->other_memory]));
+}
+
+/* A callback may wake the host, and a copy of pageable memory blocks on its stream. */
+void ag_finish_link(const ag_call *call) {
+    if (!call->row->direction || may_be_pageable(call))
+        note_link(call->thread->ledger, ag_stream_of(call));
+}
+
 /* Streams whose next task, and events whose latest record, must come after some op. */
 typedef struct {
     uint64_t handles[MOST_FOLLOWED];
@@ -64,7 +99,8 @@ static void set_follows(followers *set, uint64_t handle, bool follows) {
 
 /* Whether the op at `position` has run, or must run before what is queued on `stream` now. When it
  * is too tangled to tell, the program gets the benefit of the doubt. */
-static bool comes_before(ag_header *header, uint32_t position, uint64_t stream) {
+static bool comes_before(const ag_ledger *ledger, uint32_t position, uint64_t stream) {
+    ag_header *header = ledger->header;
     const ag_stream_op *first = op_at(header, position);
     followers after = {{first->stream}, 1};
     for (; position != (uint32_t)header->stream_op_count; position++) {
@@ -73,16 +109,17 @@ static bool comes_before(ag_header *header, uint32_t position, uint64_t stream) 
         const ag_stream_op *op = op_at(header, position);
         bool stream_follows = position_in(&after, op->stream) >= 0;
         bool event_follows = position_in(&after, op->event) >= 0;
+        bool joins = op->op == AG_OP_WAIT && (event_follows || !op->event);
+        if ((op == first || joins) && has_link_after(ledger, op->stream, position))
+            return true;
         /* We do not follow notifies and values, so any of them may be the link. */
         bool is_untold = op->op <= AG_OP_WAIT && !op->event;
-        if (is_untold && op->op == AG_OP_WAIT)
+        if (joins)
             set_follows(&after, op->stream, true);
         else if (is_untold && stream_follows)
             return true;
         else if (op->op == AG_OP_RECORD || op->op == AG_OP_CREATED)
             set_follows(&after, op->event, stream_follows);
-        else if (op->op == AG_OP_WAIT && event_follows)
-            set_follows(&after, op->stream, true);
         else if ((op->op == AG_OP_STREAM_DONE && stream_follows) ||
                  (op->op == AG_OP_EVENT_DONE && event_follows) ||
                  (op->op == AG_OP_CONTEXT_DONE && op->context == first->context) ||
@@ -91,6 +128,31 @@ static bool comes_before(ag_header *header, uint32_t position, uint64_t stream) 
             return true;
     }
     return position_in(&after, stream) >= 0;
+}
+
+/* Whether the stream is behind a blocked wait, and so follows a record that we have yet to see. */
+static bool is_held_back(const ag_ledger *ledger, uint64_t stream) {
+    uint32_t now = (uint32_t)ledger->header->stream_op_count;
+    for (uint32_t at = 0; at < ledger->early_wait_count; at++) {
+        const ag_early_wait *wait = &ledger->early_waits[at];
+        if (ag_token_slot(ledger, wait->event) && (now - wait->position > AG_MAX_STREAM_OPS ||
+                                                   comes_before(ledger, wait->position, stream)))
+            return true;
+    }
+    return false;
+}
+
+/* Whether anything that others may wait for was queued behind a blocked wait. */
+static bool holds_back_others(const ag_ledger *ledger, const ag_early_wait *wait) {
+    uint32_t now = (uint32_t)ledger->header->stream_op_count;
+    if (now - wait->position > AG_MAX_STREAM_OPS)
+        return true;
+    for (uint32_t at = wait->position; at != now; at++) {
+        const ag_stream_op *op = op_at(ledger->header, at);
+        if (op->op == AG_OP_RECORD && op->stream == wait->stream)
+            return true;
+    }
+    return has_link_after(ledger, wait->stream, wait->position);
 }
 
 /* The next blocked wait on `event` after `previous`, which is NULL at first. */
@@ -154,6 +216,8 @@ static void meet_early_waits(const ag_call *call, ag_slot *event) {
             ag_retract(wait->suspicion);
         if (wait->is_reset)
             ag_slot_flag(event, 0, AG_RECORDED | AG_RERECORDED);
+        if (holds_back_others(ledger, wait))
+            note_link(ledger, ag_stream_of(call));
         ag_note_op(call, AG_OP_WAIT, wait->stream, 0, NULL); /* It now follows this stream. */
         wait->event = 0;
     }
@@ -180,20 +244,21 @@ void ag_finish_order(ag_call *call) {
  * signal of an older record, a reset must follow every wait, and a record must follow the reset,
  * or without one the waits. */
 static const ag_stream_op *find_race(const ag_call *call, const ag_slot *event) {
-    ag_header *header = call->thread->ledger->header;
+    ag_ledger *ledger = call->thread->ledger;
+    ag_header *header = ledger->header;
     uint32_t now = (uint32_t)header->stream_op_count, start = event->last_record;
     uint64_t stream = ag_stream_of(call);
     if (now - start > AG_MAX_STREAM_OPS || op_at(header, start)->op != AG_OP_RECORD)
         return NULL;
     if (call->row->op == AG_OP_WAIT) {
-        bool races = event->flags & AG_RERECORDED && !comes_before(header, start, stream);
+        bool races = event->flags & AG_RERECORDED && !comes_before(ledger, start, stream);
         return races ? op_at(header, start) : NULL;
     }
     enum ag_op rival = event->flags & AG_RECORDED ? AG_OP_WAIT : AG_OP_RESET;
     if (rival == call->row->op)
         return NULL;
     /* What is queued behind a blocked wait runs after the record that ends it. */
-    const ag_early_wait *blocked = next_early_wait(call->thread->ledger, event, NULL);
+    const ag_early_wait *blocked = next_early_wait(ledger, event, NULL);
     if (blocked && call->row->op == AG_OP_RECORD)
         now = blocked->position - start - 1 < now - start ? blocked->position : start + 1;
     int checked = 0;
@@ -201,7 +266,7 @@ static const ag_stream_op *find_race(const ag_call *call, const ag_slot *event) 
         const ag_stream_op *op = op_at(header, at);
         if (op->event == event->handle && op->op == rival) {
             checked++;
-            if (!comes_before(header, at, stream))
+            if (!comes_before(ledger, at, stream))
                 return op;
         }
     }
@@ -232,7 +297,7 @@ void ag_check_order(ag_call *call) {
             ag_find(call, AG_WAIT_WITHOUT_RECORD, event->site, latest_reset(ledger->header, event));
     } else if (event->flags & AG_LATCHING || row->op == AG_OP_RESET) {
         const ag_stream_op *rival = find_race(call, event);
-        if (rival)
+        if (rival && !is_held_back(ledger, ag_stream_of(call)))
             ag_find(call, AG_EARLY_EVENT_REUSE, event->site,
                     (ag_ending){rival->function, rival->stack});
     }

@@ -138,8 +138,10 @@ static inline void finish_acquire(ag_call *call, ag_word result) {
         hand_members_to_list(call);
 
     unsigned flags = call->by_guard ? AG_GUARDED : 0;
-    if (row->kind == KIND_EVENT)
+    if (row->kind == KIND_EVENT) {
         flags |= ag_event_flags(call);
+        ledger->has_resettable_event |= call->function != FN_aclrtCreateEventExWithFlag;
+    }
     ag_slot *slot = ag_track(call, row->kind, handle, call->args[row->bytes], flags);
     call->token = slot ? ag_token(ledger, slot) : 0;
     if (row->kind == KIND_EVENT)
@@ -168,6 +170,8 @@ static inline void finish_release(ag_call *call, bool succeeded) {
     ag_slot *slot = call->slot;
     if (succeeded && call->row->kind == KIND_STREAM)
         ag_end_stream(call, named_handle(call));
+    if (succeeded && call->row->op == AG_OP_CONTEXT_DONE)
+        ag_note_op(call, AG_OP_CONTEXT_DONE, 0, 0, NULL);
     if (!slot)
         return;
     if (succeeded)
@@ -216,6 +220,8 @@ static inline void after(ag_call *call, ag_word result, int code) {
         finish_acquire(call, result);
     else if (row->action == AG_ORDER)
         ag_finish_order(call);
+    else if (row->links_host && ledger->has_resettable_event)
+        ag_finish_link(call);
     else if (row->action == AG_NAME_STREAM)
         ag_name_default_stream(call, acquired_handle(call, result));
     else if (row->sets | row->clears)

@@ -122,6 +122,8 @@ unsigned ag_event_flags(const ag_call *call);
 void ag_check_order(ag_call *call);
 /* Note an AG_ORDER call that has succeeded. */
 void ag_finish_order(ag_call *call);
+/* Note a call with `links_host` that has succeeded. */
+void ag_finish_link(const ag_call *call);
 /* Keep the call's suspicion until its event is recorded. False if the wait does not block. */
 bool ag_await_record(ag_call *call);
 /* Add a step to the ring of stream ops. `event_slot` may be NULL. */
