@@ -36,6 +36,7 @@ typedef struct {
     uint8_t needs_context; /* Fails on a thread that has none. */
     uint8_t same_context;  /* Fails unless the stream belongs to the current one. */
     uint8_t shared;        /* May give a handle that is already live; each needs a release. */
+    uint8_t may_survive;   /* The driver decides whether what it gives outlives the device. */
     uint8_t forced;        /* Ignores the reference count. */
     uint8_t since;         /* The core and the guards do not call it on an older generation. */
     uint32_t sets, clears; /* Flags of the stream's slot. */

@@ -141,6 +141,11 @@ static void mark_for_sweep(ag_call *call, ag_device *device) {
             ag_slot_flag(slot, AG_RESETTING, 0);
 }
 
+static bool may_survive(const ag_ledger *ledger, const ag_slot *slot) {
+    const ag_site *site = slot->site ? ag_content(ledger, slot->site) : NULL;
+    return site && ag_rows[site->key.function].may_survive && !(slot->flags & AG_BORROWED);
+}
+
 static void sweep(const ag_call *call, bool has_ended) {
     ag_ledger *ledger = call->thread->ledger;
     for (ag_slot *slot = ag_slot_newest(ledger), *older; slot; slot = older) {
@@ -152,6 +157,10 @@ static void sweep(const ag_call *call, bool has_ended) {
             if (has_ended &&
                 (traits & OPTIONAL || (traits & ON_DEVICE && slot->flags & AG_STUCK))) {
                 ag_slot_remove(ledger, slot);
+            } else if (has_ended && may_survive(ledger, slot)) { /* Its release will tell. */
+                ag_remember(ledger, slot, ag_ending_of(call));
+                ag_slot_flag(slot, AG_REVOKED, AG_GUARDED);
+                slot->context = 0;
             } else if (has_ended && (traits & ON_DEVICE || slot->flags & AG_BORROWED)) {
                 if (!(slot->flags & AG_BORROWED))
                     ag_remember(ledger, slot, ag_ending_of(call));

@@ -298,7 +298,7 @@ bool ag_device_has_others(int device) {
     ag_lock(ledger);
     const ag_slot *slot = ag_slot_newest(ledger);
     while (slot && (slot->device != device || !(ag_kinds[slot->kind].traits & ON_DEVICE) ||
-                    slot->flags & (AG_GUARDED | AG_BORROWED | AG_RECLAIMED) ||
+                    slot->flags & (AG_GUARDED | AG_BORROWED | AG_RECLAIMED | AG_REVOKED) ||
                     ag_slot_is_canns(ledger, slot)))
         slot = ag_slot_older(ledger, slot);
     ag_unlock(ledger);

@@ -162,6 +162,11 @@ static inline bool ag_slot_is_canns(const ag_ledger *ledger, const ag_slot *slot
     return slot->site && ((const ag_site *)ag_content(ledger, slot->site))->key.by_cann;
 }
 
+/* Whether its device was closed, and the driver may have taken it back. */
+static inline bool ag_slot_may_be_gone(const ag_slot *slot) {
+    return slot->flags & AG_REVOKED && ag_kinds[slot->kind].traits & ON_DEVICE;
+}
+
 /* Readers may be looking at the flags. */
 static inline void ag_slot_flag(ag_slot *slot, unsigned set, unsigned clear) {
     store_release(&slot->flags, (slot->flags | set) & ~clear);

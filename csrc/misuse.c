@@ -147,6 +147,16 @@ void ag_check_dead_release(ag_call *call, uint64_t handle) {
     }
 }
 
+void ag_check_late_release(ag_call *call) {
+    ag_ledger *ledger = call->thread->ledger;
+    if (call->is_nested || call->has_finding)
+        return;
+    const ag_remembered *reset = ag_recall(ledger, call->slot->kind, call->slot->handle);
+    call->is_late = true;
+    call->suspicion = ag_find(call, AG_RELEASE_AFTER_RESET, call->slot->site,
+                              reset ? reset->ending : ledger->context_ending);
+}
+
 static bool still_holds(ag_call *call, enum ag_misuse misuse, int code) {
     switch (misuse) {
     case AG_NO_CONTEXT:

@@ -102,7 +102,7 @@ COLD static void replace(const ag_call *call, ag_slot *old) {
     /* The driver decides whether pinned memory and address ranges outlive their device. */
     bool went_with_device =
         !(traits & (ON_DEVICE | HOST_OBJECT)) && !old->context && old->device != AG_NO_DEVICE;
-    if (old->flags & AG_RESETTING || went_with_device) {
+    if (old->flags & (AG_RESETTING | AG_REVOKED) || went_with_device) {
         ag_slot_reclaim(ledger, old);
         return;
     }
@@ -160,6 +160,8 @@ static inline void start_release(ag_call *call) {
         ag_check_dead_release(call, handle);
         return;
     }
+    if (ag_slot_may_be_gone(call->slot))
+        ag_check_late_release(call);
     call->token = ag_token(ledger, call->slot);
     ag_slot_flag(call->slot, AG_RELEASING, 0);
     ag_remember(ledger, call->slot, ag_ending_of(call));
@@ -176,6 +178,8 @@ static inline void finish_release(ag_call *call, bool succeeded) {
         return;
     if (succeeded)
         ag_slot_remove(ledger, slot);
+    else if (call->is_late)
+        ag_slot_reclaim(ledger, slot);
     else
         ag_slot_flag(slot, 0, AG_RELEASING);
 }

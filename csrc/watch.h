@@ -15,6 +15,7 @@ typedef struct ag_call {
     bool is_nested; /* And does so inside another watched call. */
     bool has_finding;
     bool is_unknown; /* If it succeeds, it was given a handle that we never saw acquired. */
+    bool is_late;    /* If this release fails, a reset had taken its handle. */
     bool ends_context, ends_device;
     uint64_t token;  /* Of the handle that it acquired, or is releasing. */
     ag_slot *slot;   /* The one that it is releasing. */
@@ -73,6 +74,8 @@ void ag_simulator_report(const char *code, const char *message, uint32_t mark);
 void ag_check_use(ag_call *call);
 /* Say what is wrong with releasing a handle that is not live. */
 void ag_check_dead_release(ag_call *call, uint64_t handle);
+/* Suspect the release of a handle that may have gone with its device. */
+COLD void ag_check_late_release(ag_call *call);
 /* Keep or retract what was suspected, now that the call has returned `code`. */
 void ag_settle(ag_call *call, int code);
 

@@ -80,13 +80,20 @@ aclError require_feature(unsigned feature) {
     return OK;
 }
 
+static bool outlives_device(const Object *object) {
+    Kind kind = object->kind;
+    return settings.lasting_memory &&
+           (kind == PHYSICAL_MEMORY || kind == MAPPING || kind == VIRTUAL_RANGE ||
+            (kind == DEVICE_MEMORY && ((const Block *)object)->is_managed));
+}
+
 /* The driver takes back all that is on the device. Pinned memory and host objects are not. */
 static void close_device(int device) {
     for (Kind kind = KIND_COUNT; kind-- > 0;) {
         Object *object = LIST_FIRST(&sim.objects[kind]);
         while (object) {
             Object *next = LIST_NEXT(object, of_kind); /* Closing affects only other kinds. */
-            if (object->device == device)
+            if (object->device == device && !outlives_device(object))
                 object_reclaim(object);
             object = next;
         }

@@ -82,8 +82,10 @@ static aclError allocate_managed(void **pointer, uint64_t size, uint32_t flag) {
     if (!size)
         return fail(RT_PARAM_INVALID, "size must be above 0");
     REQUIRE(size <= SIZE_MAX - MANAGED_PAGE);
-    return allocate(DEVICE_MEMORY, pointer, (size + MANAGED_PAGE - 1) / MANAGED_PAGE * MANAGED_PAGE,
-                    0);
+    size = (size + MANAGED_PAGE - 1) / MANAGED_PAGE * MANAGED_PAGE;
+    TRY(allocate(DEVICE_MEMORY, pointer, size, 0));
+    ((Block *)object_find(DEVICE_MEMORY, (uintptr_t)*pointer))->is_managed = true;
+    return OK;
 }
 
 /* Free at once, whatever is queued. */

@@ -155,6 +155,8 @@ static const char *read_setting(const char *name, const char *value, Settings *n
         return read_count(value, 0, INT32_MAX, &next->limits[EVENT_IDS]);
     if (strcmp(name, "late_ids") == 0)
         return read_count(value, 0, INT32_MAX, &next->late_ids);
+    if (strcmp(name, "lasting_memory") == 0)
+        return read_count(value, 0, 1, &next->lasting_memory);
     if (strcmp(name, "notifies") == 0)
         return read_count(value, 0, INT32_MAX, &next->limits[NOTIFIES]);
     if (strcmp(name, "queue") == 0)
@@ -175,7 +177,7 @@ static const char *read_setting(const char *name, const char *value, Settings *n
     if (strcmp(name, "report") == 0)
         return read_path(value, next->report);
     return "names no setting. There are chip, cann, devices, streams, events, late_ids, notifies, "
-           "queue, memory, host_memory, card, reclaim, busy and report";
+           "queue, memory, host_memory, lasting_memory, card, reclaim, busy and report";
 }
 
 static const char *frozen_setting(const Settings *next) {
@@ -338,6 +340,7 @@ API char *aclsimSettings(void) {
             settings.limits[NOTIFIES], settings.queue, settings.limits[BYTES],
             settings.host_memory);
     fprintf(out, ", \"late_ids\": %" PRId64, settings.late_ids);
+    fprintf(out, ", \"lasting_memory\": %" PRId64, settings.lasting_memory);
     write_seconds(out, "reclaim", settings.reclaim);
     write_seconds(out, "busy", settings.busy_until - now());
     fputs(", \"card\": ", out);

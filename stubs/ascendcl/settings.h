@@ -36,7 +36,7 @@ typedef struct {
     const Chip *chip;
     char soc_name[32];
     const Generation *cann;
-    int64_t devices, queue, host_memory, late_ids;
+    int64_t devices, queue, host_memory, late_ids, lasting_memory;
     int64_t limits[RESOURCE_COUNT];
     double reclaim, busy_until;
     char card[PATH_MAX], report[PATH_MAX];

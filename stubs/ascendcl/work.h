@@ -74,7 +74,7 @@ struct Block {
     int64_t charged; /* Against the device's memory or the host's. */
     Slot *slot;
     int queued; /* Ends of queued copies that lie in it. */
-    bool is_pooled;
+    bool is_pooled, is_managed;
     uint64_t writes; /* By tasks. */
 };
 
