@@ -1,5 +1,6 @@
 /* CANN's own libraries, which call the public functions too, and the layer below those. */
 #include <fnmatch.h>
+#include <stdlib.h>
 
 #include "interpose.h"
 #include "watch.h"
@@ -10,21 +11,55 @@ static bool matches_any(const char *name, const char *const *patterns) {
     return *patterns != NULL;
 }
 
+/* Cut the runtime's path down to the folder that CANN was installed in, with its last slash. */
+static void cut_to_tree(char *runtime) {
+    static const char *const layouts[] = {"*/*-linux/lib64/", "*/runtime/lib64/", "*/acllib/lib64/",
+                                          "*/fwkacllib/lib64/", NULL};
+    strrchr(runtime, '/')[1] = '\0';
+    for (int up = matches_any(runtime, layouts) ? 2 : 0; up; up--) {
+        *strrchr(runtime, '/') = '\0';
+        strrchr(runtime, '/')[1] = '\0';
+    }
+}
+
+static bool is_in_tree(const char *path) {
+    char runtime[PATH_MAX];
+    uintptr_t base;
+    if (!ag_module_at((const void *)load_acquire(&ag_entry[FN_aclrtMalloc]), runtime, &base))
+        return false;
+    char *tree = realpath(runtime, NULL), *file = realpath(path, NULL);
+    if (tree)
+        cut_to_tree(tree);
+    bool is_inside = tree && file && strncmp(file, tree, strlen(tree)) == 0;
+    free(tree);
+    free(file);
+    return is_inside;
+}
+
 enum ag_origin ag_origin_of_library(const char *path) {
     /* clang-format off */
-    static const char *const libraries[] = {
-        "libascendcl*.so*", "libacl_rt*.so*", "libruntime.so*", "libruntime_*.so*",
-        "libacl_mdl.so*", "libacl_op_*.so*", "libacl_cblas.so*", "libacl_tdt_*.so*",
-        "libacl_dvpp*.so*", "libopapi*.so*", "libnnopbase.so*",
-        "libhccl*.so*", "libhcomm.so*", "libhcom_*.so*",
-        "libge_*.so*", "libgert.so*", "libdavinci_executor.so*", "libhybrid_executor.so*",
-        "libom2_executor.so*", "liblowering.so*", "librts_engine.so*", "libllm_engine.so*",
+    static const char *const model_api[] = {
+        "libacl_mdl_impl.so*", "libacl_mdl_impl_om2.so*", NULL};
+    static const char *const anywhere[] = {
+        "libascendcl.so*", "libascendcl_impl.so*", "libacl_rt.so*", "libacl_rt_impl.so*",
+        "libacl_mdl.so*", "libacl_op_compiler.so*", "libacl_op_executor.so*",
+        "libacl_op_executor_impl.so*", "libacl_cblas.so*", "libacl_tdt_channel.so*",
+        "libacl_tdt_queue.so*", "libacl_dvpp.so*", "libopapi.so*", "libnnopbase.so*", "libhccl.so*",
+        "libge_common.so*", "libge_common_base.so*", "libgert.so*", "libdavinci_executor.so*",
+        "libhybrid_executor.so*", "libom2_executor.so*", "libmsprofiler.so*", NULL};
+    /* A user might choose one of these names too. */
+    static const char *const in_tree[] = {
+        "libascendcl_*.so*", "libruntime.so*", "libruntime_common.so*", "libruntime_v[0-9]*.so*",
+        "libacl_op_*.so*", "libacl_dvpp_*.so*", "libopapi_*.so*", "libhccl_*.so*", "libhcomm.so*",
+        "libhcom_*.so*", "libge_*.so*", "liblowering.so*", "librts_engine.so*", "libllm_engine.so*",
         "libdflow_runner.so*", "libmodel_deployer.so*", "libnpu_sched_model_loader.so*",
-        "libadump.so*", "libascend_dump.so*", "libmsprofiler.so*", "libprofapi.so*", NULL};
+        "libadump.so*", "libascend_dump.so*", "libprofapi.so*", NULL};
     /* clang-format on */
-    if (fnmatch("libacl_mdl_impl*.so*", basename(path), 0) == 0)
+    const char *name = basename(path);
+    if (matches_any(name, model_api))
         return AG_FROM_MODEL_API;
-    return matches_any(basename(path), libraries) ? AG_FROM_CANN : AG_FROM_PROGRAM;
+    bool is_canns = matches_any(name, anywhere) || (matches_any(name, in_tree) && is_in_tree(path));
+    return is_canns ? AG_FROM_CANN : AG_FROM_PROGRAM;
 }
 
 static int imports_lower_layer(struct dl_phdr_info *info, size_t size, void *unused) {

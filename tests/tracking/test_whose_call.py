@@ -1,0 +1,59 @@
+"""Which calls are the program's, and which are CANN's own."""
+
+import shutil
+import sys
+
+import pytest
+from libraries import simulator
+from programs import compile_c, tracked, write
+
+LEAKER = "int step(void) { void *block; return aclrtMalloc(&block, 4096L, 0); }"
+
+
+def install_cann(folder):
+    """The simulator, laid out as the toolkit is and reached through its link."""
+    libraries = folder / "cann" / "x86_64-linux" / "lib64"
+    libraries.mkdir(parents=True)
+    shutil.copy(simulator(), libraries)
+    (folder / "cann" / "lib64").symlink_to(libraries)
+    return folder / "cann" / "lib64" / "libascendcl.so"
+
+
+def library_at(path, source):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return compile_c(write(path.parent, source, f"{path.name}.c"), "-shared", link=False)
+
+
+def verdict_with(folder, runtime, steps):
+    source = f"""
+        from ctypes import CDLL, RTLD_GLOBAL, byref, c_void_p
+        CDLL("{runtime}", RTLD_GLOBAL).aclrtSetDevice(0)
+        {steps}
+    """
+    program = write(folder, source)
+    done = tracked(folder, sys.executable, program, options=(), ACL_GUARD_RUNTIME=runtime)
+    assert "Traceback" not in done.stderr
+    return done.report["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("library", "verdict"),
+    [
+        ("app/libruntime_utils", "leaks"),
+        ("app/libruntime", "leaks"),
+        ("app/libllm_engine", "leaks"),
+        ("app/libhccl_helpers", "leaks"),
+        ("app/libascendcl_wrapper", "leaks"),
+        ("app/libacl_mdl_implicit", "leaks"),
+        ("cann-app/libge_tools", "leaks"),
+        ("cann/lib64/libruntime_utils", "leaks"),
+        ("cann/opp/vendors/libcust_opapi", "leaks"),
+        ("cann/lib64/libllm_engine", "clean"),
+        ("cann/opp/built-in/libopapi_math", "clean"),
+        ("app/libge_common", "clean"),
+    ],
+)
+def test_a_name_that_a_user_might_choose_is_canns_only_in_its_tree(tmp_path, library, verdict):
+    runtime = install_cann(tmp_path)
+    path = library_at(tmp_path / library, LEAKER)
+    assert verdict_with(tmp_path, runtime, f"assert not CDLL('{path}').step()") == verdict
