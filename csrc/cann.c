@@ -62,6 +62,56 @@ enum ag_origin ag_origin_of_library(const char *path) {
     return is_canns ? AG_FROM_CANN : AG_FROM_PROGRAM;
 }
 
+/* The runtime calls the program back, but a part of it that cannot name a public function makes no
+ * call to one. If a call returns there, it was the tail call of a callback. */
+static bool only_calls_back(const ag_module *module, bool is_canns) {
+    if (is_canns && fnmatch("libruntime*", basename(module->info->dlpi_name), 0) == 0)
+        return true;
+    if (!ag_module_find(module, "aclrtMalloc") || ag_module_imports(module, "dlsym") ||
+        ag_module_imports(module, "mmDlsym"))
+        return false;
+    for (int function = FN_NONE + 1; function < FN_spare1; function++)
+        if (ag_rows[function].action != AG_UNWATCHED &&
+            ag_module_imports(module, ag_rows[function].name))
+            return false;
+    return true;
+}
+
+static bool exports_acl(const ag_module *module) {
+    for (int function = FN_NONE + 1; function < FN_spare1; function++)
+        if (ag_module_find(module, ag_rows[function].name))
+            return true;
+    return false;
+}
+
+typedef struct {
+    uintptr_t base;
+    ag_caller caller;
+} caller_search;
+
+static int describe_caller(struct dl_phdr_info *info, size_t size, void *data) {
+    (void)size;
+    caller_search *search = data;
+    ag_module module;
+    if (info->dlpi_addr != search->base || !ag_module_open(&module, info))
+        return 0;
+    if (only_calls_back(&module, search->caller.origin != AG_FROM_PROGRAM))
+        search->caller = (ag_caller){AG_FROM_PROGRAM, false};
+    else /* The runtime's own tail calls return to the core. */
+        search->caller.is_inner |= exports_acl(&module) || ag_module_holds(info, describe_caller);
+    return 1;
+}
+
+ag_caller ag_caller_in(const char *path, uintptr_t base) {
+    /* pyACL's acl.so lies in the tree too, but it makes the program's calls. */
+    bool is_library = fnmatch("lib*.so*", basename(path), 0) == 0;
+    enum ag_origin origin = ag_origin_of_library(path);
+    caller_search search = {
+        base, {origin, origin != AG_FROM_PROGRAM || (is_library && is_in_tree(path))}};
+    ag_each_module(describe_caller, &search);
+    return search.caller;
+}
+
 static int imports_lower_layer(struct dl_phdr_info *info, size_t size, void *unused) {
     (void)size, (void)unused;
     static const char *const acquirers[] = {"rt*Malloc*", "rt*StreamCreate*", "rt*EventCreate*",

@@ -21,6 +21,7 @@ typedef struct {
 
 /* dl_iterate_phdr, made safe against a fork on another thread. */
 int ag_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data);
+bool ag_module_holds(const struct dl_phdr_info *info, const void *address);
 /* Read a module's dynamic section. False if it has no symbols. */
 bool ag_module_open(ag_module *module, const struct dl_phdr_info *info);
 /* The function that the module exports as `name`, or NULL. */

@@ -9,7 +9,8 @@ static bool was_swept_away(const ag_remembered *dead) {
 /* Whether a dead handle's address may be in use again as a matter of course. */
 static bool is_reused_freely(const ag_call *call, ag_kind kind) {
     const ag_header *header = call->thread->ledger->header;
-    if (call->by_cann || ag_kinds[kind].traits & OTHER_SOURCES)
+    /* A callback may be given a handle that the outer call is still creating or destroying. */
+    if (call->by_cann || call->in_callback || ag_kinds[kind].traits & OTHER_SOURCES)
         return true;
     /* A copy also takes pageable memory, and imported memory, which goes by its key. */
     return call->row->memory && (kind == KIND_HOST_MEMORY || header->usage[KIND_IPC_MEMORY].count);

@@ -43,6 +43,10 @@ static const ElfW(Phdr) *
     return NULL;
 }
 
+bool ag_module_holds(const struct dl_phdr_info *info, const void *address) {
+    return find_segment(info, PT_LOAD, address) != NULL;
+}
+
 bool ag_module_open(ag_module *module, const struct dl_phdr_info *info) {
     *module = (ag_module){.info = info};
     const ElfW(Phdr) *dynamic = find_segment(info, PT_DYNAMIC, NULL);
@@ -180,7 +184,7 @@ typedef struct {
 static int match_module(struct dl_phdr_info *info, size_t size, void *data) {
     (void)size;
     module_search *search = data;
-    if (!find_segment(info, PT_LOAD, search->address))
+    if (!ag_module_holds(info, search->address))
         return 0;
     snprintf(search->path, PATH_MAX, "%s", info->dlpi_name);
     *search->base = info->dlpi_addr;

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "interpose.h"
-#include "threads.h"
+#include "watch.h"
 
 static bool wants_native_stacks;
 
@@ -26,7 +26,7 @@ COLD static void describe_native_frame(ag_ledger *ledger, const void *address,
     const char *file = realpath(path[0] ? path : "/proc/self/exe", resolved) ? resolved : path;
     ag_frame frame = {.file = ag_intern_text(ledger, file), .position = (uintptr_t)address - base};
     known->id = ag_intern(ledger, &frame, sizeof frame, 0);
-    known->origin = ag_origin_of_library(file);
+    known->caller = ag_caller_in(file, base);
 }
 
 static inline const ag_known_name *native_frame(ag_thread *thread, const void *address) {
@@ -39,8 +39,8 @@ static inline const ag_known_name *native_frame(ag_thread *thread, const void *a
     return known;
 }
 
-enum ag_origin ag_origin_of(ag_thread *thread, const void *caller) {
-    return native_frame(thread, caller)->origin;
+ag_caller ag_caller_at(ag_thread *thread, const void *caller) {
+    return native_frame(thread, caller)->caller;
 }
 
 /* The frames inside `caller` are our own. */

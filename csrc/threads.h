@@ -5,17 +5,23 @@
 
 enum { AG_MAX_PYTHON_FRAMES = 32, AG_MAX_NATIVE_FRAMES = 32, AG_KNOWN_NAMES = 2048 };
 
+/* Whose code a call comes from, by the place that it returns to. */
+typedef struct {
+    uint8_t origin;
+    bool is_inner; /* Inside a watched call, this is CANN at work and not a callback. */
+} ag_caller;
+
 /* A name id, cached in a place that something else may since have taken. */
 typedef struct {
     uint64_t fingerprint; /* Of all that the id depends on. */
     uint32_t id;
-    enum ag_origin origin; /* Of a native frame. */
+    ag_caller caller; /* Of a native frame. */
 } ag_known_name;
 
 typedef struct {
     ag_ledger *ledger;
     ag_thread_record *record; /* In the file, unless that has no entry left. */
-    struct ag_call *call;     /* In flight. Calls that it makes itself are CANN's. */
+    struct ag_call *call;     /* The innermost in flight. */
     uint64_t scope;
     uint64_t context;       /* The current one, as far as we have seen. */
     uint64_t context_epoch; /* When that was last known to be alive. */
@@ -43,7 +49,7 @@ ag_thread *ag_thread_get(void);
 uint32_t ag_stack(ag_thread *thread, const void *caller);
 
 /* Whose code made the call that returns to `caller`. */
-enum ag_origin ag_origin_of(ag_thread *thread, const void *caller);
+ag_caller ag_caller_at(ag_thread *thread, const void *caller);
 
 /* Look for an interpreter whose frames we can read. Takes the loader's lock. */
 void ag_python_find(void);

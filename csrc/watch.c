@@ -277,7 +277,7 @@ ag_word ag_watch_locked(ag_call *call, ag_address target) {
         ag_devices_ask(call);
     if (!code && reveals_context(call)) {
         ag_learn_context(thread);
-        if (!call->is_nested)
+        if (!call->is_nested && !call->in_callback) /* The runtime may be holding its locks. */
             ag_sample_device(thread);
     }
     if (is_shown)
@@ -318,19 +318,20 @@ COLD static ag_word watch_nested(ag_call *outer, ag_function function, ag_addres
     return result;
 }
 
-INLINE_ALL ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *args,
-                                   const void *caller) {
-    ag_thread *thread = ag_thread_get();
-    if (!thread)
-        return ag_forward(function, target, args);
-    if (thread->call)
-        return watch_nested(thread->call, function, target, args);
-
+static inline ag_word watch_call(ag_thread *thread, ag_function function, ag_address target,
+                                 const ag_word *args, const void *caller) {
     const ag_row *row = &ag_rows[function];
-    enum ag_origin origin = ag_origin_of(thread, caller);
+    ag_call *outer = thread->call;
+    enum ag_origin origin = ag_caller_at(thread, caller).origin;
     bool is_output =
         origin == AG_FROM_MODEL_API && row->action == AG_ACQUIRE && row->kind == KIND_DEVICE_MEMORY;
-    ag_call call = {function, row, args, thread, thread->scope, .by_cann = origin && !is_output};
+    ag_call call = {function,
+                    row,
+                    args,
+                    thread,
+                    thread->scope,
+                    .by_cann = origin && !is_output,
+                    .in_callback = outer != NULL};
     thread->call = &call;
     call.stack = ag_stack(thread, caller);
     if (row->action == AG_RESET_DEVICE) /* After a late attach it may be the first that we see. */
@@ -338,6 +339,32 @@ INLINE_ALL ag_word ag_watch_hooked(ag_function function, ag_address target, cons
     ag_lock(thread->ledger);
     thread->ledger->has_cann_run |= origin != AG_FROM_PROGRAM;
     ag_word result = ag_watch_locked(&call, target);
-    thread->call = NULL;
+    thread->call = outer;
     return result;
+}
+
+/* A callback's call is the program's like any other. Afterwards readers see the outer one again. */
+COLD static ag_word watch_callback(ag_thread *thread, ag_function function, ag_address target,
+                                   const ag_word *args, const void *caller) {
+    ag_thread_record *record = thread->record, shown = *record;
+    ag_word result = watch_call(thread, function, target, args, caller);
+    record->function = shown.function;
+    record->stack = shown.stack;
+    record->stream = shown.stream;
+    record->event = shown.event;
+    record->started_ns = shown.started_ns;
+    store_release(&record->in_flight, shown.in_flight);
+    return result;
+}
+
+INLINE_ALL ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *args,
+                                   const void *caller) {
+    ag_thread *thread = ag_thread_get();
+    if (!thread)
+        return ag_forward(function, target, args);
+    if (!thread->call)
+        return watch_call(thread, function, target, args, caller);
+    if (ag_caller_at(thread, caller).is_inner)
+        return watch_nested(thread->call, function, target, args);
+    return watch_callback(thread, function, target, args, caller);
 }

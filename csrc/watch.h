@@ -10,9 +10,10 @@ typedef struct ag_call {
     ag_thread *thread;
     uint64_t scope;
     uint32_t stack;
-    bool by_guard;  /* Guards refuse misuse themselves, with an exception. */
-    bool by_cann;   /* One of CANN's libraries makes it for itself. */
-    bool is_nested; /* And does so inside another watched call. */
+    bool by_guard;    /* Guards refuse misuse themselves, with an exception. */
+    bool by_cann;     /* One of CANN's libraries makes it for itself. */
+    bool is_nested;   /* And does so inside another watched call. */
+    bool in_callback; /* The program makes it, inside another watched call. */
     bool has_finding;
     bool is_unknown; /* If it succeeds, it was given a handle that we never saw acquired. */
     bool is_late;    /* If this release fails, a reset had taken its handle. */
@@ -81,6 +82,8 @@ void ag_settle(ag_call *call, int code);
 
 /* ---- cann.c ---- */
 
+/* Whose code is in the module at `path`, which is loaded at `base`. */
+ag_caller ag_caller_in(const char *path, uintptr_t base);
 /* Whether the program may hold handles from the rt* functions, which lie below the ones that we
  * watch. Needs the lock. */
 bool ag_may_use_lower_layer(ag_ledger *ledger);

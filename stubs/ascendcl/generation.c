@@ -28,10 +28,10 @@ static const Generation generations[] = {
      "aclrtHostGetDevicePointer aclrtMem*ShareableHandleV2 aclrtMemRetainAllocationHandle "
      "aclrtMemSetAccess aclrt*Notify* aclrtValue* aclrtStreamWaitEventWithTimeout aclrtGetEventId "
      "aclrtLaunchHostFunc aclrt*Label aclrtBinaryLoadFromData aclmdlRIBuild* aclmdlRI*indStream "
-     "aclmdlRIEndTask aclmdlRIExecute"},
+     "aclmdlRIEndTask aclmdlRIExecute aclrtRegStreamStateCallback"},
     {"9", "9.1.0", 17, SINCE_9,
      "aclrtMemAllocManaged aclrtReserveMemAddressNoUCMemory aclrtMemPool* aclrtMemMapNoAccess "
-     "aclmdlRI*Cond* aclmdlRICaptureToModelRIBegin"},
+     "aclmdlRI*Cond* aclmdlRICaptureToModelRIBegin aclmdlRIDestroyRegisterCallback"},
 };
 
 static const Generation *const newest = &generations[sizeof generations / sizeof *generations - 1];

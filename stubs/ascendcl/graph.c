@@ -35,6 +35,7 @@ static void on_graph_close(Object *object) {
     if (graph->origin)
         stop_capturing(graph);
     close_conditions(graph);
+    forget_graph_listeners(graph);
     unbind_streams(graph);
     card_give(object->device, STREAMS, graph->streams);
     card_give(object->device, EVENT_IDS, graph->event_ids);
@@ -97,6 +98,7 @@ static aclError destroy_graph(aclmdlRI handle) {
     TRY(check_not_branch(graph));
     TRY(graph_in_context(handle, &graph));
     TRY(check_capture_ended(graph));
+    tell_graph_listeners(graph);
     object_close(graph);
     return OK;
 }

@@ -13,6 +13,7 @@ struct Graph {
     GraphState state;
     Step *steps; /* In the order given, which satisfies every captured wait. */
     size_t step_count, step_capacity;
+    Listener *listeners;
 
     bool is_captured, is_branch;
     Stream *origin; /* Where the capture began, while it lasts. */

@@ -19,11 +19,7 @@ static pthread_cond_t changed;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool inherited; /* This process was forked from one that had used the runtime. */
 
-static _Thread_local struct {
-    const char *function;
-    Object *held[12];
-    size_t held_count;
-} call;
+static _Thread_local Call call;
 
 static void make_condition(void) {
     pthread_condattr_t attributes;
@@ -93,6 +89,18 @@ void unlock(void) {
 void enter(const char *function) {
     lock();
     call.function = function;
+}
+
+Call suspend_call(void) {
+    Call outer = call;
+    call = (Call){0};
+    unlock();
+    return outer;
+}
+
+void resume_call(Call outer) {
+    lock();
+    call = outer;
 }
 
 /* End the call that `enter` began, counting it or publishing its error. Returns `result`. */

@@ -36,6 +36,7 @@ typedef struct Object {
 typedef struct Block Block;
 typedef struct Event Event;
 typedef struct Graph Graph;
+typedef struct Listener Listener;
 typedef struct Record Record;
 typedef struct Slot Slot;
 typedef struct Span Span;
@@ -101,6 +102,7 @@ typedef struct {
     uint64_t pageable_writes;
     int open_gates; /* Queued waits that were ahead of their record. */
     int captures;
+    Listener *stream_listeners;
     uint32_t op_wait_seconds;
 
     int64_t live[KIND_COUNT], reclaimed[KIND_COUNT];
@@ -130,6 +132,14 @@ void lock(void);
 void unlock(void) SHARED(unlock);
 const char *current_function(void) SHARED(current_function);
 void hold_for_call(Object *object);
+typedef struct {
+    const char *function;
+    Object *held[12];
+    size_t held_count;
+} Call;
+/* Let go of the lock, so that the program's code can make calls of its own on this thread. */
+Call suspend_call(void);
+void resume_call(Call outer);
 double now(void);
 void local_time(time_t time, struct tm *local);
 double deadline_after(int32_t milliseconds);

@@ -72,6 +72,8 @@ static aclError create_stream(aclrtStream *handle, uint32_t flags) {
     REQUIRE(handle != NULL);
     TRY(current_context(&context));
     TRY(stream_open(context, flags, &stream));
+    hold_for_call(&stream->object);
+    tell_stream_listeners(stream, STREAM_CREATED);
     *handle = stream;
     return OK;
 }
@@ -85,6 +87,7 @@ static aclError destroy_stream(aclrtStream handle, bool force) {
         return fail(RT_PARAM_INVALID, "a default stream cannot be destroyed");
     if (stream->bound_to)
         return fail(RT_STREAM_MODEL, "stream %u is bound to a graph", stream->id);
+    tell_stream_listeners(stream, STREAM_ENDING);
     if (!force && !is_special(stream))
         run_until(stream, stream->submitted, INFINITY);
     if (stream->subscription)

@@ -233,6 +233,12 @@ bool is_mapped(const char *start, size_t size);
 /* callback.c */
 aclError add_runtime_call(Stream *stream);
 
+/* listeners.c */
+typedef enum { STREAM_CREATED = 1, STREAM_ENDING } StreamState;
+void tell_stream_listeners(Stream *stream, StreamState state);
+void tell_graph_listeners(Graph *graph);
+void forget_graph_listeners(Graph *graph);
+
 /* graph.c */
 aclError add_step(Stream *stream, Step step);
 void close_graphs(const Context *context);

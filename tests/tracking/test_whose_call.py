@@ -57,3 +57,62 @@ def test_a_name_that_a_user_might_choose_is_canns_only_in_its_tree(tmp_path, lib
     runtime = install_cann(tmp_path)
     path = library_at(tmp_path / library, LEAKER)
     assert verdict_with(tmp_path, runtime, f"assert not CDLL('{path}').step()") == verdict
+
+
+CALLBACKS = """
+    enum { CREATED = 1, ENDING };
+    void *block, *stream, *side, *graph, *child;
+    void allocate(void *it, int state) { if (state == CREATED) aclrtMalloc(&block, 4096L, 0); }
+    void end_side(void *it, int state) { if (it == stream) aclrtDestroyStream(side); }
+    void end_child(void *unused) { aclmdlRIDestroy(child); }
+    void use(void *it) { aclrtSynchronizeStream(it); }
+    void leak(void) {
+        aclrtRegStreamStateCallback("name", allocate, 0L);
+        aclrtCreateStream(&stream), aclrtDestroyStream(stream);
+    }
+    void streams(void) {
+        aclrtCreateStream(&stream), aclrtCreateStream(&side);
+        aclrtRegStreamStateCallback("name", end_side, 0L);
+        aclrtDestroyStream(stream);
+    }
+    void graphs(void) {
+        aclmdlRIBuildBegin(&graph, 0), aclmdlRIBuildBegin(&child, 0);
+        aclmdlRIDestroyRegisterCallback(graph, end_child, 0L);
+        aclmdlRIDestroy(graph);
+    }
+    void uses(void) {
+        aclrtRegStreamStateCallback("name", use, 0L);
+        for (int turn = 0; turn < 20; turn++)
+            aclrtCreateStream(&stream), aclrtDestroyStream(stream);
+    }
+    int main(void) {
+        aclrtSetDevice(0);
+        STEPS();
+        return aclrtResetDevice(0);
+    }
+"""
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"], ids=["calls", "tail calls"])
+@pytest.mark.parametrize(
+    ("steps", "leaks"),
+    [("leak", ["device_memory"]), ("streams", []), ("graphs", []), ("uses", [])],
+)
+def test_a_callback_inside_a_call_is_the_programs(tmp_path, steps, leaks, level):
+    program = compile_c(write(tmp_path, CALLBACKS, "program.c"), level, f"-DSTEPS={steps}")
+    report = tracked(tmp_path, program).report
+    assert [leak["kind"] for leak in report["leaks"]] == leaks
+    assert report["verdict"] == ("leaks" if leaks else "clean")
+
+
+@pytest.mark.parametrize(
+    ("helper", "verdict"),
+    [("cann/lib64/libunlisted", "clean"), ("cann/python/acl", "leaks"), ("app/libmine", "leaks")],
+)
+def test_inside_a_call_any_library_of_the_tree_is_canns(tmp_path, helper, verdict):
+    runtime = install_cann(tmp_path)
+    unlisted = library_at(tmp_path / helper, LEAKER)
+    listener = f"acl.aclrtRegStreamStateCallback(b'name', CDLL('{unlisted}').step, None)"
+    steps = f"acl, stream = CDLL('{runtime}'), c_void_p(); {listener}"
+    steps += "; acl.aclrtCreateStream(byref(stream)), acl.aclrtDestroyStream(stream)"
+    assert verdict_with(tmp_path, runtime, steps) == verdict
