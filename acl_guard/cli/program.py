@@ -93,9 +93,27 @@ class Program:
             for receipt in witnessed:
                 self._settle(receipt)
             while self._owed and self._owed[0] in due:
-                with contextlib.suppress(PermissionError):  # It may have become another user.
-                    os.kill(self._process.pid, self._owed.pop(0).number)
+                self._pass_on(self._owed.pop(0))
+        self._finish_passing_on()
         return 128 - status if status < 0 else status
+
+    def _pass_on(self, receipt: _Receipt) -> None:
+        """What the program sends here is meant for its parent, in whose place this process is."""
+        target = os.getppid() if receipt.sender == self._process.pid else self._process.pid
+        # It may be another user's. A parent outside this PID namespace has the number 0.
+        with contextlib.suppress(PermissionError, ProcessLookupError):
+            if target:
+                os.kill(target, receipt.number)
+
+    def _finish_passing_on(self) -> None:
+        """The program may have signalled its parent just before it ended."""
+        self._receive(0)
+        if any(receipt.sender == self._process.pid for receipt in self._owed):
+            for receipt in self._witnesses[-1].ask(0):
+                self._settle(receipt)
+        for receipt in self._owed:
+            if receipt.sender == self._process.pid:
+                self._pass_on(receipt)
 
     def _before_exec(self) -> None:
         for witness in self._witnesses:  # What they have seen so far, this process has not.

@@ -164,3 +164,32 @@ def test_a_program_that_a_signal_ends_has_its_handles_held(tmp_path):
         report = process.stderr.read()
     assert report.startswith("acl-guard: incomplete")
     assert "Held, not leaked\n  4.0 KiB of device memory" in report
+
+
+@pytest.mark.parametrize("ending", ["", "signal.sigwait({signal.SIGRTMAX})"], ids=["ends", "stays"])
+@pytest.mark.parametrize(
+    ("send", "expected"),
+    [("os.kill(os.getppid(), signal.SIGRTMIN)", "1 0"), ("os.killpg(0, signal.SIGRTMIN)", "1 1")],
+    ids=["to its parent", "to the group"],
+)
+def test_a_signal_from_the_program_reaches_the_parent_of_run_once(tmp_path, send, expected, ending):
+    program = f"""
+        import os, signal, sys
+        {send}
+        os.kill(os.getppid(), signal.SIGRTMIN + 1)
+        {ending}
+        sys.exit(10 + (signal.SIGRTMIN in signal.sigpending()))
+    """
+    parent = """
+        import signal, subprocess, sys
+        first, second = signal.SIGRTMIN, signal.SIGRTMIN + 1
+        signal.pthread_sigmask(signal.SIG_BLOCK, {first, second, signal.SIGRTMAX})
+        job = subprocess.Popen(sys.argv[1:])
+        signal.sigwait({second})
+        job.send_signal(signal.SIGRTMAX)
+        programs = job.wait() - 10
+        print(len(list(iter(lambda: signal.sigtimedwait({first}, 0), None))), programs)
+    """
+    command = [sys.executable, write(tmp_path, parent, "parent.py"), *run(tmp_path, program)]
+    done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
+    assert done.stdout.strip() == expected, done.stderr
