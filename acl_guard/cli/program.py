@@ -52,8 +52,6 @@ class Program:
         """Signals that so far came only here."""
         self._paid: list[_Receipt] = []
         """Signals that so far came only to the witness."""
-        self._stop = 0
-        """The signal that has asked the job to stop."""
 
     def close(self) -> None:
         """Take signals again. Those that came too late for the program are dropped."""
@@ -127,9 +125,10 @@ class Program:
     def _receive(self, seconds: float) -> None:
         for receipt in _meant_for_program(seconds):
             number = receipt.number
+            if receipt.sender == self._witnesses[0].pid:  # It has only woken this process.
+                continue
             if number in _STOPS or number == signal.SIGCONT:  # Each undoes the other.
-                self._stop = number if number in _STOPS else 0
-                undone = {signal.SIGCONT} if self._stop else _STOPS
+                undone = _STOPS if number == signal.SIGCONT else {signal.SIGCONT}
                 self._owed = [entry for entry in self._owed if entry.number not in undone]
             if not _take(self._paid, receipt):
                 self._owed.append(receipt)
@@ -149,15 +148,15 @@ class Program:
 
     def _stop_with_program(self) -> None:
         """A shell takes the terminal back when its own child stops, and that is this process."""
-        if not (self._stop and _is_stopped(self._process.pid)):
+        pid = self._process.pid
+        self._receive(0)
+        # What is owed goes first: it would be held up here, and may be a SIGCONT.
+        if self._owed or not (number := _take_stop(pid)):
             return
-        number, self._stop = self._stop, 0
-        signal.raise_signal(number)  # While it is blocked, a SIGCONT can still cancel it.
-        if _is_stopped(self._process.pid):
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
-            signal.pthread_sigmask(signal.SIG_BLOCK, {number})
-        else:
-            signal.sigtimedwait({number}, 0)
+        self._witnesses[0].wake_with(pid)
+        signal.raise_signal(number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+        signal.pthread_sigmask(signal.SIG_BLOCK, {number})
 
 
 class _Witness:
@@ -170,7 +169,7 @@ class _Witness:
         with theirs:
             as_input = (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)
             group: dict[str, Any] = {} if in_group else {"setpgroup": 0}
-            self._pid = os.posix_spawn(
+            self.pid = os.posix_spawn(
                 path, [path.name, *command], {}, file_actions=[as_input], **group
             )
 
@@ -182,14 +181,20 @@ class _Witness:
                 with contextlib.suppress(TimeoutError):
                     pairs = struct.iter_unpack("ii", self._line.recv(4096))
                     return [_Receipt(n, time.monotonic(), sender) for n, sender in pairs if n]
-                if _is_stopped(self._pid):
-                    os.kill(self._pid, signal.SIGCONT)
+                if _is_stopped(self.pid):
+                    os.kill(self.pid, signal.SIGCONT)
         except OSError:  # It was killed.
             return []
 
+    def wake_with(self, program: int) -> None:
+        """Until the next question, have it continue this process if the program is not stopped."""
+        with contextlib.suppress(OSError):
+            os.kill(self.pid, signal.SIGCONT)
+            self._line.send(struct.pack("i", -program), socket.MSG_NOSIGNAL)
+
     def close(self) -> None:
-        os.kill(self._pid, signal.SIGKILL)
-        os.waitpid(self._pid, 0)
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
         self._line.close()
 
 
@@ -214,6 +219,14 @@ def _is_busy(pid: int) -> bool:
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] in (b"R", b"D")
     return False
+
+
+def _take_stop(child: int) -> int:
+    """The signal that has stopped the child, once for each stop. Otherwise 0."""
+    with contextlib.suppress(ChildProcessError):  # It has just ended.
+        if stop := os.waitid(os.P_PID, child, os.WSTOPPED | os.WNOHANG):
+            return stop.si_status
+    return 0
 
 
 def _is_stopped(child: int) -> bool:

@@ -193,3 +193,29 @@ def test_a_signal_from_the_program_reaches_the_parent_of_run_once(tmp_path, send
     command = [sys.executable, write(tmp_path, parent, "parent.py"), *run(tmp_path, program)]
     done = subprocess.run(command, capture_output=True, text=True, start_new_session=True)
     assert done.stdout.strip() == expected, done.stderr
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTSTP, signal.SIGSTOP], ids=["SIGTSTP", "SIGSTOP"])
+@pytest.mark.parametrize("continued", ["the group", "run", "the program"])
+def test_run_stops_and_continues_with_a_program_that_stops_itself(tmp_path, stop, continued):
+    source = f"""
+        import os
+        from acl import rt
+        rt.set_device(0)
+        print("ready", os.getpid(), sep="\\n", flush=True)
+        for _ in range(2):
+            os.kill(os.getpid(), {stop:d})
+            print("continued", flush=True)
+            input()
+    """
+    command = run(tmp_path, source)
+    with started(command, preexec_fn=os.setpgrp, stdin=subprocess.PIPE) as process:
+        program = int(process.stdout.readline())
+        target = {"the group": -process.pid, "run": process.pid, "the program": program}[continued]
+        for _ in range(2):
+            assert os.waitid(os.P_PID, process.pid, os.WSTOPPED).si_status == stop
+            os.kill(target, signal.SIGCONT)
+            assert process.stdout.readline() == "continued\n"
+            os.waitid(os.P_PID, process.pid, os.WCONTINUED)
+            print(file=process.stdin, flush=True)
+        assert process.wait() == 0
