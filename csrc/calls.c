@@ -1,5 +1,5 @@
-/* Expands the table of calls into its rows and hooks. */
-#include "watch.h"
+/* Expands the tables of calls and kinds into their rows. */
+#include "calls.h"
 
 _Static_assert((int)FN_COUNT <= (int)AG_MAX_FUNCTIONS, "the header has no room for every function");
 _Static_assert((int)KIND_COUNT <= (int)AG_MAX_KINDS, "the header has no room for every kind");
@@ -48,40 +48,11 @@ const ag_kind_row ag_kinds[KIND_COUNT] = {
 ag_address ag_real[AG_BANKS][FN_COUNT];
 ag_address ag_entry[FN_COUNT];
 
-#define NARROW(T) T a, T b, T c, T d, T e, T f
-#define WIDE(T) NARROW(T), T g, T h, T i, T j, T k, T l, T m, T n
-#define HOOK(function, bank, ARGS)                                                                 \
-    static ag_word hook##bank##_##function(ARGS(ag_word)) {                                        \
-        const ag_word args[] = {0, ARGS()};                                                        \
-        ag_address target = load_acquire(&ag_real[bank][FN_##function]);                           \
-        return ag_watch_hooked(FN_##function, target, args, __builtin_return_address(0));          \
-    }
-#define CALL(function, ...) HOOK(function, 0, NARROW) HOOK(function, 1, NARROW)
-#define WIDE_CALL(function, ...) HOOK(function, 0, WIDE) HOOK(function, 1, WIDE)
-#include "calls.def"
-#undef CALL
-#undef WIDE_CALL
-
-const ag_address ag_hooks[AG_BANKS][FN_COUNT] = {
-#define CALL(function, ...)                                                                        \
-    [0][FN_##function] = (ag_address)hook0_##function,                                             \
-    [1][FN_##function] = (ag_address)hook1_##function,
-#define WIDE_CALL CALL
-#include "calls.def"
-#undef CALL
-#undef WIDE_CALL
-};
-
 ag_word ag_forward(ag_function function, ag_address target, const ag_word *w) {
     if (!is_wide[function])
         return ((ag_word(*)(NARROW(ag_word)))target)(w[1], w[2], w[3], w[4], w[5], w[6]);
     return ((ag_word(*)(WIDE(ag_word)))target)(w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
                                                w[10], w[11], w[12], w[13], w[14]);
-}
-
-int ag_ask(ag_function function, ag_word a, ag_word b, ag_word c) {
-    ag_address target = ag_target(function);
-    return target ? ((int (*)(ag_word, ag_word, ag_word))target)(a, b, c) : AG_MISSING;
 }
 
 const ag_row *ag_row_of(int function) {

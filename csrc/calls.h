@@ -63,6 +63,9 @@ enum { AG_BANKS = 2, AG_NARROW_ARGS = 6, AG_WIDE_ARGS = 14 };
 
 typedef void (*ag_address)(void);
 
+#define NARROW(T) T a, T b, T c, T d, T e, T f
+#define WIDE(T) NARROW(T), T g, T h, T i, T j, T k, T l, T m, T n
+
 extern ag_row ag_rows[FN_COUNT];
 extern const ag_kind_row ag_kinds[KIND_COUNT];
 extern const ag_address ag_hooks[AG_BANKS][FN_COUNT];

@@ -7,6 +7,8 @@
 
 enum { PLAIN, EXTENDED };
 
+const ElfW(Sym) * ag_patched_symbols[AG_BANKS][FN_COUNT];
+
 static int dladdr_hook(const void *address, Dl_info *info);
 static int dladdr1_hook(const void *address, Dl_info *info, void **extra, int flags);
 
@@ -15,6 +17,16 @@ static struct {
     ag_address hook, real;
 } functions[] = {[PLAIN] = {"dladdr", (ag_address)dladdr_hook, NULL},
                  [EXTENDED] = {"dladdr1", (ag_address)dladdr1_hook, NULL}};
+
+ag_export ag_export_behind(const void *hook) {
+    for (int bank = 0; bank < AG_BANKS; bank++)
+        for (int function = FN_NONE + 1; function < FN_COUNT; function++)
+            if (hook == (const void *)ag_hooks[bank][function])
+                return (ag_export){(const void *)load_acquire(&ag_real[bank][function]),
+                                   load_acquire(&ag_patched_symbols[bank][function]),
+                                   ag_rows[function].name};
+    return (ag_export){0};
+}
 
 static int dladdr1_hook(const void *address, Dl_info *info, void **extra, int flags) {
     ag_export export = ag_export_behind(address);

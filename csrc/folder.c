@@ -9,6 +9,8 @@
 
 #include "base.h"
 
+const bool ag_is_guest = false;
+
 /* As they were at the start, since a program may clear its environment before it uses ACL. */
 static char job_id[17], job_folder[PATH_MAX];
 

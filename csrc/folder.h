@@ -5,6 +5,9 @@
 #include <limits.h>
 #include <stdbool.h>
 
+/* Whether this core leaves all hooking to another one. See guest.c. */
+extern const bool ag_is_guest;
+
 /* Write a new id for this process, and its file's path up to the suffix. False if the folder cannot
  * be trusted. */
 bool ag_ledger_path(char path[PATH_MAX], char id[64]);

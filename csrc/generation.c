@@ -31,3 +31,8 @@ bool ag_runtime_has(enum ag_feature feature) {
     }
     return false;
 }
+
+int ag_ask(ag_function function, ag_word a, ag_word b, ag_word c) {
+    ag_address target = ag_target(function);
+    return target ? ((int (*)(ag_word, ag_word, ag_word))target)(a, b, c) : AG_MISSING;
+}

@@ -1,4 +1,4 @@
-/* What the two halves of the guards' interface share. */
+/* What guard_operation.c gives the rest of the guards' interface. */
 #pragma once
 
 #include "watch.h"
@@ -7,8 +7,32 @@
  * held; it is released on return. Returns the runtime's result, or AG_MISSING. */
 ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args);
 
-/* ag_guard_acquire, in the thread's own context. */
-int64_t ag_guard_acquire_here(int function, uint64_t a, uint64_t b, uint64_t scope);
+enum { MOST_PINS = 3 };
+
+/* One guard operation: its handles stay valid, and its context current, from begin to end. */
+typedef struct {
+    ag_thread *thread;
+    uint32_t stack;
+    uint64_t restore;
+    const uint64_t *tokens;
+    ag_slot *slots[MOST_PINS];
+    uint64_t handles[MOST_PINS];
+    unsigned sets, clears; /* Flags of the last slot, to change at the end. */
+} operation;
+
+typedef enum {
+    PLAIN,
+    QUEUEING, /* Work on the memory is being queued. */
+    LINKING,  /* An event is being recorded or waited for. */
+    WAITING,  /* Also allowed on a closing handle, as closing has to wait too. */
+    PEEKING,  /* The same, and over at once, so not worth a stack. */
+} operation_mode;
+
+/* Pin the tokens that are not 0, and bind the context of the first. On failure nothing is left to
+ * end. */
+int ag_operation_begin(operation *op, const uint64_t tokens[MOST_PINS], operation_mode mode);
+int ag_operation_invoke(const operation *op, ag_function function, const ag_word *args);
+void ag_operation_end(operation *op);
 
 /* The calling thread's context by the runtime's own word, or 0. */
 static inline uint64_t ag_guard_current(void) {

@@ -3,24 +3,6 @@
 
 static const ag_word no_args[1];
 
-INLINE_ALL int64_t ag_guard_acquire_here(int function, uint64_t a, uint64_t b, uint64_t scope) {
-    ag_thread *thread = ag_thread_get();
-    if (!thread)
-        return -AG_NO_ROOM;
-    uint64_t handle = 0;
-    const ag_word args[1 + AG_NARROW_ARGS] = {0, (ag_word)&handle, a, b};
-    ag_call call = {.thread = thread, .scope = scope, .stack = ag_stack(thread, NULL)};
-    ag_lock(thread->ledger);
-    int status = (int)ag_guard_invoke(&call, function, args);
-    if (status)
-        return -(int64_t)(uint32_t)status;
-    if (call.token)
-        return (int64_t)call.token;
-    ag_guard_call(ag_kinds[call.row->kind].release, handle, 0,
-                  0); /* No guard could ever release it. */
-    return -AG_NO_ROOM;
-}
-
 /* Take the lock and find a token's slot. If it is stale, return NULL without the lock. */
 static inline ag_slot *lock_slot(ag_ledger *ledger, uint64_t token) {
     if (!ledger)

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "folder.h"
 #include "watch.h"
 
 typedef struct {
@@ -23,13 +24,10 @@ typedef struct {
     bool found_new, patched, has_silent_runtime;
 } scan;
 
-uint64_t ag_unload_count;
-
 /* The loader's lock covers these. */
 static bool is_attached, guards_only;
 static loader_counts scanned;
 static size_t modules_scanned;
-static const ElfW(Sym) * patched_symbols[AG_BANKS][FN_COUNT];
 static char spare_names[FN_COUNT - FN_spare1][64];
 
 static int read_counts(struct dl_phdr_info *info, size_t size, void *counts) {
@@ -94,19 +92,9 @@ static void hook_export(scan *job, const ag_module *module, ag_function function
     if (!is_watched || real == hook)
         return;
     job->patched = true;
-    store_release(&patched_symbols[bank][function], symbol);
+    store_release(&ag_patched_symbols[bank][function], symbol);
     if (!ag_module_replace(module, &symbol->st_value, real - base, hook - base))
         ag_lasting_gap(AG_GAP_LOST_HOOKS, path);
-}
-
-ag_export ag_export_behind(const void *hook) {
-    for (int bank = 0; bank < AG_BANKS; bank++)
-        for (int function = FN_NONE + 1; function < FN_COUNT; function++)
-            if (hook == (const void *)ag_hooks[bank][function])
-                return (ag_export){(const void *)load_acquire(&ag_real[bank][function]),
-                                   load_acquire(&patched_symbols[bank][function]),
-                                   ag_rows[function].name};
-    return (ag_export){0};
 }
 
 static bool looks_like_acquire(const char *name) {

@@ -19,6 +19,8 @@ typedef struct {
     } relocations[2];
 } ag_module;
 
+/* Rises when a module is found to have been unloaded, after which addresses mean something else. */
+extern uint64_t ag_unload_count;
 /* dl_iterate_phdr, made safe against a fork on another thread. */
 int ag_each_module(int (*visit)(struct dl_phdr_info *, size_t, void *), void *data);
 bool ag_module_holds(const struct dl_phdr_info *info, const void *address);
@@ -36,15 +38,13 @@ bool ag_module_at(const void *address, char path[PATH_MAX], uintptr_t *base);
 
 /* ---- interpose.c ---- */
 
-/* Rises when a module is found to have been unloaded, after which addresses mean something else. */
-extern uint64_t ag_unload_count;
 /* Record a gap if a module loaded since the last look exports a tracked function that is not
  * hooked. Only reads, so it needs no loader's lock. */
 void ag_check_hooks(void);
 /* Whether `acl-guard run`, or the user, has preloaded the core through `environment`. */
 bool ag_is_preloaded(char *const *environment);
-/* Whether this core leaves all hooking to another one. See guest.c. */
-extern const bool ag_is_guest;
+
+/* ---- dladdr.c ---- */
 
 typedef struct {
     const void *real;
@@ -52,10 +52,10 @@ typedef struct {
     const char *name;
 } ag_export;
 
+/* The symbol that each hook was put in. */
+extern const ElfW(Sym) * ag_patched_symbols[AG_BANKS][FN_COUNT];
 /* The function that a hook stands for. All NULL for any other address. */
 ag_export ag_export_behind(const void *hook);
-
-/* ---- dladdr.c ---- */
 
 /* Patch the C library's exports of dladdr and dladdr1, once. Needs the loader's lock. */
 void ag_hook_dladdr(void);

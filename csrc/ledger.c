@@ -146,9 +146,8 @@ ag_ledger *ag_ledger_get(void) {
 }
 
 void ag_gap(ag_ledger *ledger, enum ag_gap gap, const char *detail) {
-    ag_header *header = ledger->header;
-    if (!(__atomic_fetch_or(&header->gaps, 1u << gap, __ATOMIC_RELAXED) & 1u << gap) && *detail)
-        store_release(&header->gap_details[gap], ag_intern_text(ledger, detail));
+    if (ag_note_gap(ledger, gap) && *detail)
+        store_release(&ledger->header->gap_details[gap], ag_intern_text(ledger, detail));
 }
 
 void ag_lasting_gap(enum ag_gap gap, const char *detail) {

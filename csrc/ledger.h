@@ -98,6 +98,11 @@ static inline void ag_unlock(ag_ledger *ledger) {
     pthread_mutex_unlock(&ledger->lock);
 }
 
+/* Returns whether the gap is new. See also ag_gap. */
+static inline bool ag_note_gap(ag_ledger *ledger, enum ag_gap gap) {
+    return !(__atomic_fetch_or(&ledger->header->gaps, 1u << gap, __ATOMIC_RELAXED) & 1u << gap);
+}
+
 static inline bool ag_attached_late(const ag_ledger *ledger) {
     return load_relaxed(&ledger->header->gaps) & 1u << AG_GAP_LATE_ATTACH;
 }

@@ -5,6 +5,8 @@
 #include "base.h"
 #include "interpose.h"
 
+uint64_t ag_unload_count;
+
 /* A child that is forked during a walk inherits the loader's list locked, and hangs at its next
  * dlopen or exception. So a fork waits for ours, though not for ever. */
 static pthread_mutex_t walking = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;

@@ -33,7 +33,7 @@ COLD static uint32_t add_name(ag_ledger *ledger, const void *content, size_t siz
         store_release(bucket, id);
     }
     if (!ledger->names.in_file)
-        ag_gap(ledger, AG_GAP_FILE_FULL, "");
+        ag_note_gap(ledger, AG_GAP_FILE_FULL);
     pthread_mutex_unlock(&ledger->names_lock);
     return id;
 }

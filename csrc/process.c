@@ -22,8 +22,6 @@ static struct {
     __typeof__(_exit) *exit;
 } libc;
 
-const bool ag_is_guest = false;
-
 static pid_t first_pid;
 static char job_folder[PATH_MAX - 64], job_name[32], job_file[PATH_MAX];
 

@@ -54,6 +54,9 @@ ag_word ag_watch_hooked(ag_function function, ag_address target, const ag_word *
 ag_word ag_watch_locked(ag_call *call, ag_address target);
 /* Tell readers that the thread is in this call. */
 void ag_show_call(const ag_call *call);
+
+/* ---- track.c ---- */
+
 /* The device that a call asks for something on. Needs the lock. */
 int ag_device_of(const ag_call *call);
 /* Enter a handle at the call's site. Needs the lock. */
@@ -152,7 +155,7 @@ void ag_devices_after(ag_call *call, bool succeeded);
 /* About once a second, ask what the thread's device has left. Needs no lock. */
 void ag_sample_device(ag_thread *thread);
 
-/* ---- scopes.c ---- */
+/* ---- faults.c ---- */
 
 /* Count a call against the injected fault; return the code to fail it with, or 0. Needs the lock.
  */

@@ -5,6 +5,7 @@ Most handles never get one, and the base type opens and closes those by itself.
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 
 from acl_guard.guards._deadline import Deadline
@@ -29,8 +30,8 @@ class Record:
         """For each stream, the tick of the latest operation on this memory that guards queued."""
         self.recorded_streams: set[Work] = set()
         """Those from `record_stream`, which may be using it at any time."""
-        self.views: set[int] = set()
-        """An id for each numpy array that was made over this pinned memory, and is alive."""
+        self.views: set[weakref.ref[object]] = set()
+        """One for each numpy array that was made over this pinned memory, and is alive."""
 
 
 class _Records(ProcessLocal):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from acl_guard import arrays
@@ -108,10 +109,10 @@ class _View:
 
     def __init__(self, token: int, owner: object) -> None:
         self._token, self._owner, self._views = token, owner, _state.record_of(token).views
-        self._views.add(id(self))
+        self._views.add(weakref.ref(self, self._views.discard))  # Even if Ctrl-C ends `__del__`.
 
     def __del__(self) -> None:
-        self._views.discard(id(self))
+        self._views.discard(weakref.ref(self))
         is_last = not (self._views or sys.is_finalizing())
         if is_last and tokens.slot(self._token).flags & Flag.VIEWED:
             _reaper.release_later(self._token)

@@ -23,19 +23,19 @@ static void follow(Stream *stream, Stream *leader) {
 }
 
 aclError run_bound_streams(const Graph *graph, Stream *stream) {
-    Stream *lane;
+    Stream *bound;
     if (!graph->last_stream)
         return fail(RT_MODEL_EXECUTE, "the graph has no aclmdlRIEndTask");
     TRY(make_room(stream));
-    EACH(lane, STREAM) {
-        if (lane->bound_to == graph)
-            follow(lane, stream);
+    EACH(bound, STREAM) {
+        if (bound->bound_to == graph)
+            follow(bound, stream);
     }
     TRY(replay(graph, stream));
     TRY(make_room(stream));
-    EACH(lane, STREAM) {
-        if (lane->bound_to == graph)
-            follow(stream, lane);
+    EACH(bound, STREAM) {
+        if (bound->bound_to == graph)
+            follow(stream, bound);
     }
     return OK;
 }

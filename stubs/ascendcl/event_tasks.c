@@ -173,7 +173,7 @@ static Outcome attempt_wait(Task *wait) {
         wait->event->signalled &= !wait->resets;
         return RAN;
     }
-    return advance_records(wait) ? PROGRESS : give_up_when_due(wait, &wait->patience);
+    return advance_records(wait) ? PROGRESS : give_up_when_due(wait, &wait->timeout);
 }
 
 static void release_wait(Task *wait) {
@@ -191,7 +191,7 @@ aclError queue_wait(Stream *stream, const Step *step) {
     if (is_for_record && (!event->latest || !event->latest->stream))
         return OK;
     Task *task = submit_for(event, stream, &waiting);
-    task->patience.seconds = step->seconds ? step->seconds : sim.op_wait_seconds;
+    task->timeout.seconds = step->seconds ? step->seconds : sim.op_wait_seconds;
     task->resets = then_reset;
     task->uses_id = is_for_record;
     task->record = is_for_record ? record_hold(event->latest, true) : NULL;

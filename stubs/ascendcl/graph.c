@@ -12,7 +12,7 @@ aclError add_step(Stream *stream, Step step) {
         graph->step_capacity = graph->step_capacity * 2 + 4;
         graph->steps = must(realloc(graph->steps, graph->step_capacity * sizeof step));
     }
-    step.lane = stream->capture ? NULL : object_hold(stream);
+    step.bound = stream->capture ? NULL : object_hold(stream);
     if (step.subject)
         object_hold(step.subject);
     graph->steps[graph->step_count++] = step;
@@ -24,8 +24,8 @@ aclError add_step(Stream *stream, Step step) {
 aclError replay(const Graph *graph, Stream *stream) {
     for (size_t index = 0; index < graph->step_count; index++) {
         Step step = graph->steps[index]; /* Queueing can block, and the graph grow meanwhile. */
-        if (!step.lane || (step.lane->bound_to == graph && step.lane->is_head))
-            TRY(step.queue(step.lane ? step.lane : stream, &step));
+        if (!step.bound || (step.bound->bound_to == graph && step.bound->is_head))
+            TRY(step.queue(step.bound ? step.bound : stream, &step));
     }
     return OK;
 }
@@ -41,8 +41,8 @@ static void on_graph_close(Object *object) {
     card_give(object->device, EVENT_IDS, graph->event_ids);
     for (; graph->step_count; graph->step_count--) {
         const Step *step = &graph->steps[graph->step_count - 1];
-        if (step->lane)
-            object_drop(step->lane);
+        if (step->bound)
+            object_drop(step->bound);
         if (step->subject)
             object_drop(step->subject);
     }

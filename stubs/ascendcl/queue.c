@@ -18,10 +18,10 @@ Outcome run_at_once(Task *task) {
 }
 
 /* The outcome of a wait that nothing can satisfy now. */
-Outcome give_up_when_due(Task *wait, Patience *patience) {
-    if (patience->seconds && !patience->expires)
-        patience->expires = now() + patience->seconds;
-    if (!patience->expires || now() < patience->expires)
+Outcome give_up_when_due(Task *wait, Timeout *timeout) {
+    if (timeout->seconds && !timeout->expires)
+        timeout->expires = now() + timeout->seconds;
+    if (!timeout->expires || now() < timeout->expires)
         return BLOCKED;
     wait->stream->unreported = RT_WAIT_TIMEOUT;
     if (wait->stream->stops_on_failure)

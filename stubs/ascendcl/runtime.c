@@ -173,7 +173,7 @@ bool start_thread(void *(*run)(void *), void *argument) {
     return started;
 }
 
-/* The simulator cannot go on without memory for its own books. */
+/* The simulator cannot go on without memory for its own records. */
 void *must(void *allocated) {
     if (!allocated) {
         fputs("acl_guard's simulated runtime has run out of host memory\n", stderr);

@@ -89,7 +89,7 @@ static Outcome attempt_wait(Task *task) {
         if (will_write(stream, word) && advance(stream))
             return PROGRESS;
     }
-    return give_up_when_due(task, &word->patience);
+    return give_up_when_due(task, &word->timeout);
 }
 
 static void release_wait(Task *task) {
@@ -163,7 +163,7 @@ static aclError await_count(aclrtCntNotify handle, aclrtStream stream,
     Word word = {.operand = info->value,
                  .operation = BELOW + info->mode,
                  .clears = info->isClear,
-                 .patience.seconds = info->timeout};
+                 .timeout.seconds = info->timeout};
     return use_counter(handle, word, stream);
 }
 

@@ -94,7 +94,7 @@ typedef struct {
 typedef struct {
     uint32_t seconds;
     double expires;
-} Patience;
+} Timeout;
 
 /* The writes and the first tests are in the order of a counting notify's modes. */
 typedef enum {
@@ -119,14 +119,14 @@ typedef struct {
     Operation operation;
     uint32_t mark;
     bool clears;
-    Patience patience;
+    Timeout timeout;
 } Word;
 
 /* Work in a form that a graph can store, and queue any number of times. */
 typedef struct Step {
     aclError (*queue)(Stream *, const struct Step *);
     Object *subject; /* Its event or notify, or NULL. */
-    Stream *lane;    /* The bound stream that it was given to, or NULL. */
+    Stream *bound;   /* The bound stream that it was given to, or NULL. */
     union {
         Transfer transfer; /* Only addresses, which are looked up again at each run. */
         Word word;
@@ -160,7 +160,7 @@ struct Task {
             Event *event;
             Record *record;
             TAILQ_ENTRY(Task) of_event;
-            Patience patience;
+            Timeout timeout;
             bool uses_id, is_gate, resets;
         };
         struct {
@@ -185,7 +185,7 @@ aclError report_fault(aclError fault);
 aclError make_room(Stream *stream);
 Task *submit(Stream *stream, const TaskType *type);
 Outcome run_at_once(Task *task);
-Outcome give_up_when_due(Task *wait, Patience *patience);
+Outcome give_up_when_due(Task *wait, Timeout *timeout);
 void finish_first(Stream *stream);
 aclError run_until(Stream *stream, uint64_t finished, double deadline);
 void discard_tasks(Stream *stream);
