@@ -227,6 +227,8 @@ int ag_guard_order(int function, uint64_t event, uint64_t stream);
 /* Record `event` on `producer`, then make `waiter` wait for it. Either may be 0. A record
  * by itself makes the event AG_AWAITABLE, which a wait by itself needs. */
 int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter);
+/* Whether work on the stream now goes into a graph. */
+bool ag_guard_is_capturing(uint64_t stream);
 /* Repeat a query of an event for up to `seconds`. Readers see the thread as blocked, from the first
  * such call until ag_guard_stop_waiting. */
 int ag_guard_poll(int query, uint64_t event, double seconds);

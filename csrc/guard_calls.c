@@ -93,6 +93,16 @@ static bool is_capturing(const ag_ledger *ledger, uint64_t stream) {
     return state != 0;
 }
 
+bool ag_guard_is_capturing(uint64_t stream) {
+    operation op;
+    const uint64_t tokens[MOST_PINS] = {stream};
+    if (ag_operation_begin(&op, tokens, PEEKING))
+        return false;
+    bool is = is_capturing(op.thread->ledger, op.handles[0]);
+    ag_operation_end(&op);
+    return is;
+}
+
 int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
     operation op;
     const uint64_t tokens[MOST_PINS] = {waiter, producer, event};

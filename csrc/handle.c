@@ -20,7 +20,7 @@ typedef struct {
     PyObject *weak_references;
 } handle;
 
-static PyObject *scope_variable;
+static PyObject *scope_variable, *own_close, *public_close_name;
 static PyObject *acquirer_name, *open_name, *close_name, *closed_name, *device_name, *is_place_name;
 
 /* Call `function(&handle, a, b)` in the context of the token `place`, or else the thread's. */
@@ -155,7 +155,10 @@ static PyObject *handle_close(handle *self, PyObject *args, PyObject *keywords) 
 }
 
 static PyObject *handle_exit(handle *self, PyObject *const *args, Py_ssize_t count) {
-    return close_now(self, count > 1 ? args[1] : Py_None);
+    PyObject *error = count > 1 ? args[1] : Py_None;
+    if (_PyType_Lookup(Py_TYPE(self), public_close_name) == own_close)
+        return close_now(self, error);
+    return PyObject_CallMethod((PyObject *)self, "_close", "OO", Py_None, error);
 }
 
 static PyObject *handle_closed(handle *self, void *unused) {
@@ -165,9 +168,8 @@ static PyObject *handle_closed(handle *self, void *unused) {
 
 static PyObject *handle_enter(handle *self, PyObject *unused) {
     (void)unused;
-    if (self->is_acquired && self->token) /* If it has gone stale, its first use will say so. */
-        return Py_NewRef(self);
-    PyObject *closed = PyObject_GetAttr((PyObject *)self, closed_name);
+    PyObject *closed = self->is_acquired ? handle_closed(self, NULL)
+                                         : PyObject_GetAttr((PyObject *)self, closed_name);
     if (!closed)
         return NULL;
     bool is_closed = closed == Py_True;
@@ -249,7 +251,8 @@ PyMODINIT_FUNC PyInit__handle(void) {
         PyObject **name;
         const char *text;
     } names[] = {{&acquirer_name, "_acquirer"}, {&open_name, "_open"},    {&close_name, "_close"},
-                 {&is_place_name, "_is_place"}, {&closed_name, "closed"}, {&device_name, "device"}};
+                 {&is_place_name, "_is_place"}, {&closed_name, "closed"}, {&device_name, "device"},
+                 {&public_close_name, "close"}};
     for (size_t at = 0; at < Py_ARRAY_LENGTH(names); at++)
         if (!(*names[at].name = PyUnicode_InternFromString(names[at].text)))
             return NULL;
@@ -258,5 +261,6 @@ PyMODINIT_FUNC PyInit__handle(void) {
         !(module = PyModule_Create(&definition)) || PyModule_AddType(module, &handle_type) < 0 ||
         PyModule_AddObjectRef(module, "current_scope", scope_variable) < 0)
         Py_CLEAR(module);
+    own_close = module ? _PyType_Lookup(&handle_type, public_close_name) : NULL;
     return module;
 }

@@ -75,9 +75,16 @@ class Guard(tokens.Handle):
     def _retry(self, status: int, request: Request) -> int:
         raise failure(status, f"create the {type(self).__name__}")
 
-    def _close(self, status: int, error: object, timeout: float | None = CLOSE_SECONDS) -> None:
-        """`status` is from the usual close, if that was tried. `error` ended the `with` block."""
+    def _close(
+        self, status: int | None, error: object, timeout: float | None = CLOSE_SECONDS
+    ) -> None:
+        """`status` is from the usual close, or None at the end of a block if a subclass has its own
+        `close`. `error` is what ended the block.
+        """
         try:
+            if status is None:
+                self.close()
+                return
             if status and status not in (Status.BUSY, Status.CLOSED):
                 _lifetime.raise_for_usual_close(self._token, status)
             self._release(timeout)

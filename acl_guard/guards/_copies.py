@@ -107,10 +107,9 @@ def _queue(
         work.limit_kept()
     with work.lock:
         dst_marks, src_marks = _state.marks_of(dst[0], work), _state.marks_of(src[0], work)
+        kept = work.keep_alive((dst[4], src[4]), src[2] or dst[2]) if keeps else [0]
         try:
             dst_marks[work] = src_marks[work] = math.inf  # Until the runtime has it.
             return operation(*arguments, work.token)
         finally:
-            dst_marks[work] = src_marks[work] = work.queued = tick()
-            if keeps:
-                work.keep_alive((dst[4], src[4]), src[2] or dst[2])
+            dst_marks[work] = src_marks[work] = kept[0] = work.queued = tick()

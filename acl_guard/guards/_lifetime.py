@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from acl_guard.errors import AclError, AclTimeoutError
 from acl_guard.guards import _state
-from acl_guard.guards._deadline import CLOSE_SECONDS, GRACE_SECONDS, NOW, Deadline, for_close
+from acl_guard.guards._deadline import CLOSE_SECONDS, GRACE_SECONDS, Deadline, for_close
 from acl_guard.guards._errors import ensure, failure
 from acl_guard.guards._work import Work
 from acl_guard.runtime import calls, tokens
@@ -86,4 +86,4 @@ def _release_stream(token: int, deadline: Deadline) -> None:
             destroy(token, deadline)
         raise
     destroy(token, deadline)
-    work.synchronize(NOW)  # Lets go of the arrays that another thread queued at the last moment.
+    work.synchronize(deadline)  # Another thread may be the one to destroy it, or have queued more.

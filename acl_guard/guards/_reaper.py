@@ -5,20 +5,23 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
+import time
 from _queue import Empty, SimpleQueue  # gevent replaces those in `queue`.
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 
 from acl_guard.errors import AclTimeoutError
 from acl_guard.guards import _lifetime, _state
-from acl_guard.guards._deadline import Deadline
-from acl_guard.guards._errors import log_warning
-from acl_guard.guards._work import Work
-from acl_guard.runtime import threads, tokens
+from acl_guard.guards._deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
+from acl_guard.guards._errors import failure, log_warning
+from acl_guard.guards._work import Work, tick
+from acl_guard.runtime import calls, threads, tokens
 from acl_guard.runtime.process import ProcessLocal, lazy
-from acl_guard.runtime.tables import Flag
+from acl_guard.runtime.tables import FUNCTIONS, EventFlag, Flag, Status
+from acl_guard.scopes import blocks
 
 _DRAIN_SECONDS = 1.0
+_CREATE_EVENT, _RECORD_EVENT = FUNCTIONS["aclrtCreateEventWithFlag"], FUNCTIONS["aclrtRecordEvent"]
 
 after_release: list[Callable[[], None]] = []
 """Called when some of these releases have been done."""
@@ -36,11 +39,55 @@ class _Job:
         return {work: work.end() for work in streams}
 
 
+class _Blocked:
+    """The jobs that wait for one stream, oldest first.
+
+    The stream's progress is followed with a fence. Waiting for the stream itself would take the
+    error of a failed task away from its owner, and is not allowed during a capture.
+    """
+
+    def __init__(self, work: Work) -> None:
+        self.work, self.jobs = work, deque[_Job]()
+        self.status = self._fence = self._fenced_at = 0
+        """An error, once the stream has failed."""
+
+    def poll(self) -> None:
+        """Learn how far the stream has got, without waiting for it."""
+        stream = self.work.token
+        if tokens.is_gone(stream) and not tokens.is_ending(stream):
+            self.work.note_progress(tick())
+        elif not self._fence and not tokens.is_capturing(stream):
+            held = blocks.tag("", "dropped guard")
+            self._fence = max(
+                tokens.acquire(stream, _CREATE_EVENT, EventFlag.TIME_LINE, 0, held), 0
+            )
+            self._fenced_at = tick()
+            threads.call_aside(self._record, SLICE_SECONDS)
+        if tokens.slot(self._fence).flags & Flag.AWAITABLE:
+            if not (status := tokens.order(calls.event_query(), self._fence, 0)):
+                self.work.note_progress(self._fenced_at)
+            if status != Status.PENDING:
+                self.close(status)
+        elif tokens.is_gone(self._fence):
+            self._fence = 0
+
+    def close(self, status: int = 0) -> None:
+        """Destroy the fence, whose record or query gave `status`."""
+        self.status = 0 if status == Status.CLOSED else status
+        fence, self._fence = self._fence, 0
+        tokens.release(fence)
+
+    def _record(self) -> None:
+        if status := self._fence and tokens.order(_RECORD_EVENT, self._fence, self.work.token):
+            self.close(status)
+        else:
+            tokens.flag(self._fence, Flag.AWAITABLE, 0)
+
+
 class _Reaper(ProcessLocal):
     def __init__(self) -> None:
         self.ready: deque[_Job] = deque()
-        self.blocked: defaultdict[Work, deque[_Job]] = defaultdict(deque)
-        """By the stream that they wait for, oldest first."""
+        self.blocked: dict[Work, _Blocked] = {}
         self.wakes: SimpleQueue[None] = SimpleQueue()
         self.lock = threading.RLock()
         self.has_thread = False
@@ -71,7 +118,7 @@ def drain(seconds: float = _DRAIN_SECONDS) -> None:
     deadline = Deadline(seconds)
     with _reaper.lock:
         late = []
-        while _reaper.ready or any(_unblock(work, deadline) for work in list(_reaper.blocked)):
+        while _reaper.ready or _unblock(deadline):
             if not _attempt(job := _reaper.ready.popleft(), deadline):
                 late.append(job)
         _reaper.ready.extend(late)
@@ -96,7 +143,7 @@ def _run() -> None:
     _reaper.thread_id = threading.get_native_id()
     while True:
         with contextlib.suppress(Empty):
-            _reaper.wakes.get(timeout=_DRAIN_SECONDS if is_behind() else None)
+            _reaper.wakes.get(timeout=SLICE_SECONDS if is_behind() else None)
             while True:  # One pass serves all who have asked.
                 _reaper.wakes.get_nowait()
         drain(0)
@@ -106,33 +153,44 @@ def _attempt(job: _Job, deadline: Deadline) -> bool:
     """Do a job, or put it with the stream that it waits for. False if it ran out of time."""
     try:
         for work, end in job.ends.items():
-            if work.finished < end and not work.failure:
-                _reaper.blocked[work].append(job)
+            if work.finished < end:
+                _reaper.blocked.setdefault(work, _Blocked(work)).jobs.append(job)
                 return True
-            if work.finished < end and work.token != job.token:
-                tokens.flag(job.token, Flag.STUCK, 0)
-                raise RuntimeError(work.failure)
         job.release(Deadline(deadline.left()))
     except AclTimeoutError:
         return False
     except Exception as error:  # noqa: BLE001 (There is nobody to raise it to.)
-        log_warning(f"A dropped guard could not be released: {error}")
+        _give_up(job, error)
+    else:
+        _reaper.done += 1
+    return True
+
+
+def _unblock(deadline: Deadline) -> bool:
+    """Make ready the jobs whose streams get far enough in time. Returns whether there are any."""
+    while True:
+        for work, blocked in list(_reaper.blocked.items()):
+            blocked.poll()
+            work.let_go()
+            while blocked.jobs and (blocked.status or work.finished >= blocked.jobs[0].ends[work]):
+                job = blocked.jobs.popleft()
+                if work.finished < job.ends[work] and work.token != job.token:
+                    _give_up(job, failure(blocked.status, "finish a stream's work"))
+                else:
+                    del job.ends[work]
+                    _reaper.ready.append(job)
+            if not blocked.jobs:
+                blocked.close()
+                del _reaper.blocked[work]
+        if _reaper.ready or not (_reaper.blocked and deadline.left()):
+            return bool(_reaper.ready)
+        time.sleep(NAP_SECONDS)
+
+
+def _give_up(job: _Job, error: Exception) -> None:
+    tokens.flag(job.token, Flag.STUCK if tokens.slot(job.token).flags & Flag.DROPPED else 0, 0)
+    log_warning(f"A dropped guard could not be released: {error}")
     _reaper.done += 1
-    return True
-
-
-def _unblock(work: Work, deadline: Deadline) -> bool:
-    """Make ready the jobs that a stream has got past. Returns whether there are any."""
-    jobs = _reaper.blocked[work]
-    while work.finished < jobs[0].ends[work] and not work.failure:
-        work.on_advance(_wake)
-        if not work.advance(deadline):
-            return False
-    while jobs and (work.finished >= jobs[0].ends[work] or work.failure):
-        _reaper.ready.append(jobs.popleft())
-    if not jobs:
-        del _reaper.blocked[work]
-    return True
 
 
 def _release_idle(token: int, deadline: Deadline) -> None:

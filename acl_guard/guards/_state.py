@@ -5,6 +5,7 @@ Most handles never get one, and the base type opens and closes those by itself.
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable
 
@@ -22,8 +23,8 @@ class Record:
 
     release: Callable[[Deadline], None] | None = None
     """Takes the place of the usual wait and release call."""
-    work: Work | None = None
-    """The progress of a stream."""
+    work: Callable[[], Work | None] | None = None
+    """A weak reference to a stream's progress, which may be keeping a framework's stream alive."""
 
     def __init__(self) -> None:
         self.marks: dict[Work, float] = {}
@@ -38,6 +39,7 @@ class _Records(ProcessLocal):
     def __init__(self) -> None:
         self.by_token: dict[int, Record] = {}
         self.sweep_at = _FEW_RECORDS
+        self.lock = threading.RLock()
 
 
 _records = _Records()
@@ -68,7 +70,10 @@ def forget(token: int) -> None:
 def work_of(stream: int) -> Work:
     """The one `Work` of the stream with this token."""
     record = record_of(stream)
-    return record.work or vars(record).setdefault("work", Work(stream))  # Atomic, with no lock.
+    with _records.lock:
+        if not (work := record.work() if record.work else None):
+            record.work = weakref.ref(work := Work(stream))
+        return work
 
 
 def marks_of(token: int, work: Work) -> dict[Work, float]:

@@ -12,8 +12,8 @@ from acl_guard.guards._deadline import Deadline
 from acl_guard.guards._errors import log_warning
 from acl_guard.guards._events import pools
 from acl_guard.guards._work import Work
-from acl_guard.runtime import tokens
-from acl_guard.runtime.tables import KINDS, NO_DEVICE, Flag
+from acl_guard.runtime import calls, tokens
+from acl_guard.runtime.tables import KINDS, NO_DEVICE, Feature, Flag
 
 
 def guards_in(context: ContextRef, *, whole_device: bool) -> list[int]:
@@ -24,15 +24,17 @@ def guards_in(context: ContextRef, *, whole_device: bool) -> list[int]:
 
 def contexts_on(index: int) -> list[int]:
     """The tokens of a device's `Context` guards, newest first."""
-    slots = {token: tokens.slot(token) for token in tokens.queues()}
-    return [t for t, slot in slots.items() if (slot.kind, slot.device) == (KINDS["context"], index)]
+    return [token for token in _queues("context") if tokens.slot(token).device == index]
 
 
 def streams_of(context: ContextRef) -> list[Work]:
     """The streams that guards own in a context, and its default one."""
-    slots = {token: tokens.slot(token) for token in tokens.queues()}
-    ours = (t for t, s in slots.items() if (s.kind, s.context) == (KINDS["stream"], context.handle))
+    ours = (token for token in _queues("stream") if tokens.context_of(token) == context.handle)
     return [_state.work_of(token) for token in (*ours, context.default_stream)]
+
+
+def _queues(kind: str) -> list[int]:
+    return [token for token in tokens.queues() if tokens.slot(token).kind == KINDS[kind]]
 
 
 class Teardown:
@@ -62,12 +64,18 @@ class Teardown:
         for work in streams_of(context):
             self.attempt(_lifetime.finish, [work], self._deadline)
         for pool in pools.of(context):
+            for token, end_lease in list(pool.leased.items()):
+                self._note_leak(token)
+                self.attempt(end_lease)
             self.attempt(pool.close, self._deadline)
         is_over = not self.has_timed_out
+        has_failed = is_over and bool(self._errors) and not calls.has(Feature.DEFERRED_DESTROY)
         left = guards_in(context, whole_device=whole_device)
         for token in sorted(left, key=lambda token: _lifetime.kind_of(token).turn):
             self._note_leak(token)
-            if is_over:
+            if has_failed and _lifetime.kind_of(token).name == "event":
+                tokens.flag(token, Flag.STUCK, 0)  # A stream may still wait on it, until a reset.
+            elif is_over:
                 self.attempt(_lifetime.release, token, self._deadline)
         if not self.has_timed_out:  # Memory that a failed stream held is free of it now.
             for token in filter(_state.awaited, left):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from acl_guard.errors import AclGuardError
 from acl_guard.guards._deadline import FOREVER, NAP_SECONDS, SLICE_SECONDS, Deadline
@@ -42,17 +44,29 @@ class Work:
         """Hands the runtime whatever the stream's owner is still holding back."""
         self.has_stalled = False
         """A close has waited for it in vain, or Ctrl-C ended a wait, so closes need not wait."""
-        self.failure: AclGuardError | None = None
+        self._failure: AclGuardError | None = None
         """The runtime reports a failed task once, maybe to a helper that nobody is waiting for."""
-        self._kept: deque[tuple[int, int, object]] = deque()
+        self.listeners: set[Callable[[], object]] = set()
+        """Called on the helper thread each time that it has finished a wait."""
+        self._kept: deque[list[Any]] = deque()
+        """For each operation: its tick, its size, and what it needs alive."""
         self._kept_bytes = 0
         self._helper: threads.Job | None = None
-        self._listeners: list[Callable[[], object]] = []
 
-    def keep_alive(self, memory: object, nbytes: int) -> None:
-        """Hold a reference until the latest operation has run. Needs `lock`."""
-        self._kept.append((self.queued, nbytes, memory))
+    def keep_alive(self, memory: object, nbytes: int) -> list[Any]:
+        """Hold a reference for an operation, whose tick the caller puts first. Needs `lock`."""
+        self._kept.append(entry := [math.inf, nbytes, memory])
         self._kept_bytes += nbytes
+        return entry
+
+    def let_go(self) -> None:
+        """Drop what finished operations needed. Their finalizers run, so no helper may call it."""
+        with self.lock:
+            while self._kept and (oldest := self._kept[0])[0] < self.finished:
+                self._kept_bytes -= oldest[1]
+                del self._kept[0]
+            if self._kept and oldest[0] == math.inf:  # Ctrl-C came before its tick was set.
+                oldest[0] = tick()
 
     def limit_kept(self) -> None:
         """Wait for the stream if it is holding on to much, for a caller that never does."""
@@ -79,30 +93,30 @@ class Work:
         may_block, end = not end, end or (self.end() if self.flush else tick())
         try:
             status = tokens.finish(self.token, deadline.seconds and _SPIN_SECONDS)
-            if status or self._helper:
-                return self._reaches_slowly(end, deadline, status, may_block)
+            if not (status or self._helper):
+                self.finished, self.has_stalled = end, False
+            elif not self._reaches_slowly(end, deadline, status, may_block):
+                return False
         except KeyboardInterrupt:
             self.has_stalled = True
             tokens.stop_waiting()
             raise
-        self._pass(end)
+        if self._kept:
+            self.let_go()
         return True
 
-    def advance(self, deadline: Deadline) -> bool:
-        """Wait for the stream to run what it had at some recent tick. False if time runs out."""
-        if helper := self._watch():
-            return helper.wait(deadline.left())
-        began = tick()
-        status = tokens.finish(self.token, deadline.left(SLICE_SECONDS))
-        if status == Status.MISSING:
-            status = tokens.block(self.token, 0)
-        return self._conclude(began, status) or bool(deadline.left())
+    def watch(self) -> threads.Job | None:
+        """The helper that is waiting for the stream, unless no thread can be started."""
+        if not (helper := self._helper) or (helper.is_done and not self._failure):
+            wait = functools.partial(self._block, tick(), tokens.stack())
+            helper = None
+            with contextlib.suppress(RuntimeError):  # At exit, or at the limit of threads.
+                helper = self._helper = threads.Job(wait, then=self._tell_listeners)
+        return helper
 
-    def on_advance(self, listener: Callable[[], object]) -> bool:
-        """Have a helper thread call `listener` once the stream has advanced, if one can start."""
-        if listener not in self._listeners:
-            self._listeners.append(listener)
-        return bool(self._watch())
+    def note_progress(self, end: int) -> None:
+        """Note that all that the runtime had at a tick has run."""
+        self.finished, self.has_stalled = max(self.finished, end), False
 
     def _reaches_slowly(self, end: int, deadline: Deadline, status: int, may_block: bool) -> bool:
         try:
@@ -110,33 +124,35 @@ class Work:
                 self._helper.wait(SLICE_SECONDS)  # It may be the one that was told of a failure.
             if status == Status.MISSING and may_block:  # This runtime cannot answer a query.
                 deadline = Deadline(max(deadline.left(), SLICE_SECONDS))
-            while self.finished < end and not self.failure:
-                if not (deadline.seconds and self.advance(deadline)):
+            while self.finished < end and not self._failure:
+                if not (deadline.seconds and self._advance(deadline)):
                     return False
         finally:
             tokens.stop_waiting()
         if self._helper and self._helper.is_done:
             self._helper = None
-        error, self.failure = self.failure, None
+        error, self._failure = self._failure, None
         if error:
             raise error
         return True
 
-    def _watch(self) -> threads.Job | None:
-        if not (helper := self._helper) or helper.is_done:
-            wait = functools.partial(self._block, tick(), tokens.stack())
-            helper = None
-            with contextlib.suppress(RuntimeError):  # At exit, or at the limit of threads.
-                helper = self._helper = threads.Job(wait, then=self._tell_listeners)
-        return helper
+    def _advance(self, deadline: Deadline) -> bool:
+        """Wait for the stream to run what it had at some recent tick. False if time runs out."""
+        if helper := self.watch():
+            # In slices, as a signal that comes just before a lock is waited for does not end that.
+            return helper.wait(deadline.left(SLICE_SECONDS)) or bool(deadline.left())
+        began = tick()
+        status = tokens.finish(self.token, deadline.left(SLICE_SECONDS))
+        if status == Status.MISSING:
+            status = tokens.block(self.token, 0)
+        return self._conclude(began, status) or bool(deadline.left())
 
     def _block(self, began: int, stack: int) -> None:
         while not self._conclude(began, tokens.block(self.token, stack)):
             time.sleep(NAP_SECONDS)
 
     def _tell_listeners(self) -> None:
-        listeners, self._listeners = self._listeners, []
-        for listener in listeners:
+        for listener in self.listeners.copy():
             listener()
 
     def _conclude(self, began: int, status: int) -> bool:
@@ -144,18 +160,9 @@ class Work:
         if status in (Status.PENDING, Status.MISSING):
             return False
         if status and status != Status.CLOSED:
-            self.failure = failure(status, "finish a stream's work")
+            self._failure = failure(status, "finish a stream's work")
         elif status and tokens.is_ending(self.token):
             return False
         else:
-            self._pass(began)
+            self.note_progress(began)
         return True
-
-    def _pass(self, end: int) -> None:
-        self.has_stalled = False
-        if end > self.finished:
-            self.finished = end
-        if self._kept:
-            with self.lock:
-                while self._kept and self._kept[0][0] < end:
-                    self._kept_bytes -= self._kept.popleft()[1]

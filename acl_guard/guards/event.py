@@ -15,13 +15,14 @@ from acl_guard.guards._errors import ensure, failure
 from acl_guard.guards._events import pools
 from acl_guard.guards._events.lease import RECORDING, WAITING, Lease
 from acl_guard.guards._events.pool import LEASE_SECONDS, IdDeadline, Pool
-from acl_guard.guards._events.protocols import SYNC, TIME_LINE, ExProtocol, query_function
+from acl_guard.guards._events.protocols import ExProtocol
 from acl_guard.guards._streams import StreamLike, open_work_of, work_of
 from acl_guard.guards.device import Where, context_of, place_of
 from acl_guard.runtime import calls, loader, tokens
-from acl_guard.runtime.tables import Code, Feature, Flag, Status
+from acl_guard.runtime.tables import Code, EventFlag, Feature, Flag, Status
 
 _DEFERRED_DESTROY, _CREATE_EX = int(Feature.DEFERRED_DESTROY), ExProtocol.creator
+_UNTIMED, _TIMED = int(EventFlag.SYNC), EventFlag.SYNC | EventFlag.TIME_LINE
 
 
 class Event(Guard):
@@ -44,7 +45,7 @@ class Event(Guard):
 
     def __init__(self, enable_timing: bool = False, *, device: Where = None) -> None:
         self._has_timing = enable_timing
-        flags = SYNC | TIME_LINE if enable_timing else SYNC
+        flags = _TIMED if enable_timing else _UNTIMED
         loader.load()
         if calls.has(_DEFERRED_DESTROY):
             try:
@@ -101,7 +102,7 @@ class Event(Guard):
             while not self._has_run("wait for an event"):
                 if not deadline.left():
                     raise deadline.missed("an event", Code.EVENT_TIMEOUT)
-                tokens.poll(query_function(), self._token, deadline.left(SLICE_SECONDS))
+                tokens.poll(calls.event_query(), self._token, deadline.left(SLICE_SECONDS))
         finally:
             tokens.stop_waiting()
 
@@ -128,7 +129,7 @@ class Event(Guard):
             ensure(
                 0 if tokens.slot(self._token).flags & Flag.AWAITABLE else Status.UNRECORDED, doing
             )
-            status = tokens.order(query_function(), self._token, 0)
+            status = tokens.order(calls.event_query(), self._token, 0)
         ensure(0 if status == Status.PENDING else status, doing)
         return not status
 

@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from acl_guard.arguments import as_seconds
-from acl_guard.guards import _contexts, _lifetime, _state, _streams
+from acl_guard.guards import _contexts, _lifetime, _streams
 from acl_guard.guards._base import Request
 from acl_guard.guards._deadline import FOREVER, NOW, SLICE_SECONDS, Deadline, for_close
 from acl_guard.guards._errors import failure
@@ -50,7 +50,8 @@ class Stream(BaseStream):
         """
         self = cls.__new__(cls)
         self._is_borrowed = True
-        self._token = _streams.borrow(handle).token
+        self._work = _streams.borrow(handle)
+        self._token = self._work.token
         return self
 
     @property
@@ -107,11 +108,12 @@ class Stream(BaseStream):
         return retry_for_streams(status, request, "create a stream")
 
     def _release(self, timeout: float | None) -> None:
-        self._work = self._link = None
+        self._link, deadline = None, for_close(timeout)
         if not self._is_borrowed:
-            super()._release(timeout)
-        elif self._token and (work := _state.work_of(self._token)).queued > work.finished:
-            _lifetime.finish([work], for_close(timeout))
+            _lifetime.release(self._token, deadline)
+        elif self._work and self._work.queued > self._work.finished:
+            _lifetime.finish([self._work], deadline)
+        self._work = None
 
     def _abandon(self) -> None:
         if not self._is_borrowed:
@@ -127,4 +129,8 @@ async def _advance(work: Work) -> None:
         with contextlib.suppress(RuntimeError):  # The loop has closed meanwhile.
             loop.call_soon_threadsafe(advanced.set)
 
-    await (advanced.wait() if work.on_advance(wake) else asyncio.sleep(SLICE_SECONDS))
+    try:
+        work.listeners.add(wake)
+        await (advanced.wait() if work.watch() else asyncio.sleep(SLICE_SECONDS))
+    finally:
+        work.listeners.discard(wake)

@@ -18,11 +18,10 @@ from acl_guard.preflight.device import Needs
 from acl_guard.preflight.results import Verdict, counted
 from acl_guard.report import holders
 from acl_guard.runtime import calls, loader
-from acl_guard.runtime.tables import Code, resource_behind
+from acl_guard.runtime.tables import Code, EventFlag, resource_behind
 from acl_guard.units import format_size
 
 _PAUSE = 0.2
-_SYNC = 1
 _KINDS: dict[type, str] = {
     errors.StreamsExhaustedError: "stream",
     errors.EventsExhaustedError: "event",
@@ -62,7 +61,7 @@ class _Trial:
             self._taken["stream"] += 1
         # Unlike `Event`, this kind takes its hardware ID when it is created.
         for _ in range(self._wanted["event"]):
-            status, (event,) = calls.ask("aclrtCreateEventWithFlag", "uint64_t", _SYNC)
+            status, (event,) = calls.ask("aclrtCreateEventWithFlag", "uint64_t", EventFlag.SYNC)
             ensure(status, "create an event")
             held.callback(calls.call, "aclrtDestroyEvent", event)
             self._taken["event"] += 1

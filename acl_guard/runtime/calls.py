@@ -19,6 +19,13 @@ def offers(function: str) -> bool:
     return lib.ag_runtime_offers(FUNCTIONS[function])
 
 
+def event_query() -> int:
+    """The number of the function that says whether an event's latest record has run."""
+    return FUNCTIONS[
+        "aclrtQueryEventStatus" if offers("aclrtQueryEventStatus") else "aclrtQueryEvent"
+    ]
+
+
 def call(function: str, a: int = 0, b: int = 0, c: int = 0) -> int:
     """Call an ACL function, and return its status."""
     return lib.ag_guard_call(FUNCTIONS[function], a, b, c) & 0xFFFFFFFF

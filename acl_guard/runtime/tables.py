@@ -50,7 +50,7 @@ class Code(IntEnum):
     EVENT_TIMEOUT = 507047
 
 
-# These two are bits. They are no IntFlag, whose operators take a microsecond each.
+# These three are bits. They are no IntFlag, whose operators take a microsecond each.
 
 
 class Flag(IntEnum):
@@ -67,6 +67,14 @@ class Flag(IntEnum):
     CLOSING = lib.AG_CLOSING
     RECORDED = lib.AG_RECORDED
     AWAITABLE = lib.AG_AWAITABLE
+
+
+class EventFlag(IntEnum):
+    """What the runtime is to make an event for. Only `SYNC` takes a hardware ID."""
+
+    SYNC = 0x1
+    PROGRESS = 0x2
+    TIME_LINE = 0x8
 
 
 class Resource(IntEnum):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import importlib.util
-from _queue import SimpleQueue
+from _queue import Empty, SimpleQueue
 from collections.abc import Callable
 from typing import Any
 
 from acl_guard.runtime.process import ProcessLocal
+
+_IDLE_SECONDS = 10
 
 # A second instance of the built-in module, which nobody has patched.
 _native: Any = importlib.util.module_from_spec(spec := _thread.__spec__)
@@ -48,6 +51,14 @@ class Job:
         return self.is_done
 
 
+def call_aside(function: Callable[[], object], seconds: float) -> None:
+    """Call a function that may block, such as on a full queue, and wait for it only so long."""
+    try:
+        Job(function).wait(seconds)
+    except RuntimeError:
+        function()
+
+
 def busy() -> set[int]:
     """The kernel's ids of the helper threads that are doing a job."""
     return _helpers.busy.copy()
@@ -56,7 +67,13 @@ def busy() -> set[int]:
 def _serve(inbox: SimpleQueue[Job]) -> None:
     thread_id = _native.get_native_id()
     while True:
-        job = inbox.get()
+        try:
+            job = inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            with contextlib.suppress(ValueError):  # Then a job is on its way.
+                _helpers.idle.remove(inbox)
+                return
+            continue
         _helpers.busy.add(thread_id)
         try:
             job.function()

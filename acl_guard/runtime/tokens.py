@@ -27,6 +27,7 @@ handle = lib.ag_guard_handle
 slot = lib.ag_guard_slot
 context_of = lib.ag_guard_context_of
 is_ending = lib.ag_guard_is_ending
+is_capturing = lib.ag_guard_is_capturing
 kind_at = lib.ag_kind_at
 device_has_others = lib.ag_device_has_others
 

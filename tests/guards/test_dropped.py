@@ -1,5 +1,6 @@
 """Guards that are garbage-collected while they are open."""
 
+import ctypes
 import gc
 import weakref
 
@@ -39,7 +40,7 @@ def test_dropped_memory_does_not_wait_for_an_empty_stream(device):
                 other.fill(1, stream)
 
 
-def test_many_dropped_views_cost_no_more_calls_than_a_few(device):
+def test_many_dropped_views_share_their_fences(device):
     with ag.Stream() as stream, ag.DeviceBuffer(4096) as arena:
         tensors = weakref.WeakSet()
         with sim.paused(stream):
@@ -51,8 +52,7 @@ def test_many_dropped_views_cost_no_more_calls_than_a_few(device):
             del tensor
             assert len(tensors) == 300
         wait_until(lambda: not tensors)
-        calls = sim.usage().calls
-        assert calls["aclrtStreamQuery"] + calls["aclrtSynchronizeStream"] < 30
+        assert sim.usage().calls["aclrtRecordEvent"] < 30
 
 
 def test_a_dropped_view_does_not_undo_its_buffers_recorded_streams(device):
@@ -63,3 +63,46 @@ def test_a_dropped_view_does_not_undo_its_buffers_recorded_streams(device):
             gc.collect()
         raw.ok("aclrtMemsetAsync", buffer.ptr, 8, 7, 8, stream.handle)
         assert buffer.to_numpy()[0] == 7
+
+
+def test_dropping_memory_never_waits_for_its_stream(device):
+    """That wait would be told of a failed task, which the stream's owner would then miss."""
+    with ag.Stream() as stream, ag.DeviceBuffer(4096) as arena:
+        alive = weakref.ref(tensor := Tensor())
+        raw.ok("aclrtMemsetAsync", arena.ptr + 512, 8, 1, 8, stream.handle)
+        sim.reset_counts()
+        ag.DeviceBuffer.from_ptr(arena.ptr + 512, 64, tensor).record_stream(stream)
+        del tensor
+        wait_until(lambda: alive() is None)
+        assert not [name for name in sim.usage().calls if "Synchronize" in name]
+
+
+@pytest.mark.parametrize("cann", [9, 8.5, 8.1], indirect=True)
+def test_memory_that_is_dropped_during_a_capture_waits_for_its_end(device):
+    with ag.Stream() as stream, ag.DeviceBuffer(4096) as arena:
+        alive, graph = weakref.ref(tensor := Tensor()), ctypes.c_uint64()
+        sim.clear_logged_errors()
+        raw.ok("aclmdlRICaptureBegin", stream.handle, 2)
+        with ag.no_leaks():  # Does the releases that can be done.
+            ag.DeviceBuffer.from_ptr(arena.ptr + 512, 64, tensor).record_stream(stream)
+            del tensor
+        assert alive() is not None
+        raw.ok("aclmdlRICaptureEnd", stream.handle, ctypes.byref(graph))
+        wait_until(lambda: alive() is None)
+        stream.synchronize()
+        raw.ok("aclmdlRIDestroy", graph)
+        assert sim.logged_errors() == []
+
+
+def test_a_frameworks_stream_is_not_kept_once_nothing_uses_it(device):
+    with ag.Stream() as ours:
+        theirs = Tensor()
+        alive = weakref.ref(theirs)
+        handle = raw.make("aclrtCreateStream")
+        theirs.npu_stream = handle
+        with ag.DeviceBuffer(8) as buffer:
+            buffer.fill(1, theirs)
+        ours.wait_stream(theirs)
+        del theirs
+        assert alive() is None
+        raw.ok("aclrtDestroyStream", handle)

@@ -6,7 +6,7 @@ import pickle
 import sys
 
 import pytest
-from event_setups import in_threads, is_held_up, raw, relay
+from event_setups import in_threads, is_held_up, raw, raw_handle, relay
 
 import acl_guard as ag
 from acl_guard import sim
@@ -324,3 +324,19 @@ def test_a_dropped_event_warns_is_a_leak_and_is_released(make, streams):
 
 def _line():
     return sys._getframe(1).f_lineno
+
+
+@pytest.mark.acl_allow_leaks(reason="leaves an event for the device to close")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_closing_device_destroys_no_event_too_early_for_other_codes_stream(generation):
+    device, stream, event = ag.Device(0), ag.Stream(), ag.Event()
+    theirs = raw_handle("aclrtCreateStream")
+    with sim.paused(theirs):
+        event.record(stream)
+        ag.Stream.from_handle(theirs).wait_event(event)
+        with contextlib.suppress(ag.AclTimeoutError):
+            device.close(timeout=0.05)
+        assert (event.closed, sim.violations()) == (True, [])
+    raw("aclrtDestroyStream", theirs)
+    device.close()
+    ag.Device(0).close()

@@ -1,7 +1,11 @@
 """Memory and streams while work is queued: what waits, what is kept alive, and what stays."""
 
 import asyncio
+import contextlib
+import gc
+import itertools
 import signal
+import sys
 import threading
 import weakref
 
@@ -269,3 +273,67 @@ def test_a_dropped_guard_warns_is_a_leak_and_is_released_after_its_work():
     assert (leak.kind, leak.bytes, leak.reclaimed) == ("device_memory", 8, True)
     assert not caught.value.findings
     assert sim.usage().handles == 0
+
+
+def test_an_array_outlives_its_copy_wherever_ctrl_c_comes():
+    def interrupt(frame, event, argument):
+        if event in ("call", "c_return") and next(countdown) == 0:
+            raise KeyboardInterrupt
+
+    with ag.Stream() as stream, ag.DeviceBuffer(8) as buffer:
+        for nth in itertools.count():
+            countdown, alive = itertools.count(nth, -1), weakref.ref(array := np.ones(8, np.uint8))
+            sim.reset_counts()
+            with contextlib.suppress(KeyboardInterrupt):
+                try:
+                    sys.setprofile(interrupt)
+                    buffer.copy_from(array, stream)
+                finally:
+                    sys.setprofile(None)
+            del array
+            assert alive() is not None or not sim.usage().calls["aclrtMemcpyAsync"], nth
+            stream.synchronize(), stream.synchronize()
+            assert alive() is None, nth
+            if next(countdown) > 0:
+                break
+
+
+def test_an_owners_finalizer_runs_on_the_thread_that_waited():
+    class Owner:
+        def __del__(self):
+            threads.append(threading.current_thread())
+
+    threads = []
+    with ag.Stream() as stream, ag.DeviceBuffer(16) as memory, contextlib.ExitStack() as pause:
+        pause.enter_context(sim.paused(stream))
+        ag.DeviceBuffer.from_ptr(memory.ptr + 8, 8, Owner()).fill(1, stream)
+        with once(is_waiting, pause.close):
+            stream.synchronize()
+        assert threads == [threading.current_thread()]
+
+
+def test_a_cancelled_wait_keeps_nothing_of_its_task():
+    async def main(stream):
+        waiting = asyncio.ensure_future(stream.done())
+        await asyncio.sleep(0)
+        waiting.cancel()
+        return weakref.ref(asyncio.get_running_loop())
+
+    with ag.Stream() as stream, ag.DeviceBuffer(8) as buffer, sim.paused(stream):
+        buffer.fill(1, stream)
+        loop = asyncio.run(main(stream))
+        gc.collect()
+        assert loop() is None
+
+
+@pytest.mark.parametrize("guard", [ag.Stream, ag.Event, ag.EventPool, ag.Device, ag.Context])
+def test_a_block_calls_a_subclass_s_own_close(guard):
+    class Logged(guard):
+        def close(self, timeout=60):
+            closes.append(timeout)
+            super().close(timeout)
+
+    closes = []
+    with Logged() as opened:
+        pass
+    assert (closes, opened.closed) == ([60], True)

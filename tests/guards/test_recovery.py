@@ -174,8 +174,11 @@ def test_recovering_from_a_kernel_fault_leaks_nothing(make):
     def work():
         with ag.Device(0), make() as stream, ag.DeviceBuffer(64) as buffer:
             buffer.fill(0, stream)
-            sim.fail_stream(stream)
-            stream.synchronize()
+            with ag.Stream() as waiter, ag.Event() as event:
+                event.record(stream)
+                waiter.wait_event(event)
+                sim.fail_stream(stream)
+                stream.synchronize()
 
     with ag.no_leaks():
         with pytest.raises(ag.AclError, match="507015"):

@@ -69,7 +69,7 @@ class Lease:
                 return 0
             use, protocol = self._use, pool.protocol
             is_used = use.producer or (protocol.latches and protocols.is_recorded(token))
-            if pool.keeps or (is_used and not protocol.defers_destroy and protocol.blocker(use)):
+            if pool.keeps or (is_used and not protocol.may_destroy(use)):
                 result = tokens.transfer(token, protocol.held_scope)
             else:
                 result = -tokens.release(token)
@@ -92,18 +92,24 @@ class Lease:
 
     def _take(self) -> bool:
         pool = self.pool
-        with pool.lock:
-            while (pool.idle and pool.keeps) or pool.top_up():
-                token = tokens.transfer(pool.idle[-1], tokens.current_scope.get())
-                if token > 0:
-                    self.token, pool.leased[token] = token, None
-                    del pool.idle[-1]
+        while (pool.idle and pool.keeps) or pool.top_up():
+            spare = 0
+            try:
+                for spare in pool.each_idle:  # noqa: B007
+                    break
+                if (token := tokens.transfer(spare, tokens.current_scope.get())) > 0:
+                    self.token, pool.leased[token], spare = token, self.end, 0
                     return True
                 if -token == Status.CLOSED:  # Other code has destroyed it.
-                    del pool.idle[-1]
-                    pool.size -= 1
+                    with pool.lock:
+                        pool.size, spare = pool.size - 1, 0
                 elif -token != Status.BUSY:  # A thread's poll of it is about to end.
                     raise failure(-token, "lend an event")
+            except IndexError:
+                continue
+            finally:
+                if spare:
+                    pool.idle.append(spare)
         return False
 
     def _renew(self) -> bool:
@@ -126,15 +132,20 @@ class Lease:
 
     def _swap(self) -> bool:
         """The token stays, and so does its line: a gate sees nothing new."""
-        pool, spare = self.pool, self.pool.idle[-1]
-        fresh, spare_handle = Use([self.token]), tokens.handle(spare)
+        pool, fresh, spare = self.pool, Use([self.token]), 0
+        handle = tokens.handle(self.token)
         try:
+            for spare in pool.each_idle:  # noqa: B007
+                break
             status = tokens.swap(self.token, spare)
+        except IndexError:
+            return False
         finally:
-            if tokens.handle(spare) != spare_handle:
+            if spare and tokens.handle(spare) == handle:
                 old, self._use = self._use, fresh
                 old.events[0] = spare
-                del pool.idle[-1]
                 pool.pending.append(old)
+            elif spare:
+                pool.idle.append(spare)
         ensure(status if status == Status.CLOSED else 0, RECORDING)
         return not status

@@ -6,6 +6,7 @@ its leaving one of those and its joining the next, so Ctrl-C cannot lose it.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import threading
@@ -52,8 +53,11 @@ class Pool:
         self.protocol: Protocol = (ExProtocol if has_ex else FlagProtocol)(context)
         self.size = self.peak = self.stalls = 0
         self.idle: list[int] = []
-        self.leased: dict[int, None] = {}
-        """A set that is changed without a call."""
+        self.each_idle = iter(self.idle.pop, 0)
+        """Takes one with no call and no lock, which would cost a third of a hand-off. It raises
+        IndexError if there is none."""
+        self.leased: dict[int, Callable[[], object]] = {}
+        """For each lease's token, what ends it."""
         self.batches: defaultdict[int, list[int]] = defaultdict(list)
         """For each stream, the events that only it waits on. One fence serves a whole batch."""
         self.batch_length = int(max(1, min(capacity / 4, _LONGEST_BATCH)))
@@ -75,16 +79,16 @@ class Pool:
         while True:
             event = status = 0
             try:
-                with self.lock:
-                    if idle := self.idle:
-                        event = idle[-1]
-                        del idle[-1]
-                if event and (status := tokens.hand_off(event, producer, waiter)):
+                for event in self.each_idle:  # noqa: B007
+                    break
+                if status := tokens.hand_off(event, producer, waiter):
                     is_stale = tokens.is_gone(event)  # Other code has destroyed it.
                     use = Use([event], producer, waiter)
                     use.note_failure(status)
                     event = 0
                     self.pending.append(use)
+            except IndexError:
+                pass
             finally:
                 if event:
                     (batch := self.batches[waiter]).append(event)
@@ -179,7 +183,10 @@ class Pool:
                 self._recycle_oldest()
         is_empty = not self.is_busy or self._wait(deadline, lambda: not self.is_busy)
         with self.lock:
-            self._destroy(self.idle)
+            idle: list[int] = []
+            with contextlib.suppress(IndexError):
+                idle += self.each_idle
+            self._destroy(idle)
             self.wind_down()
         if not is_empty:
             raise deadline.missed("the waits on an event pool's events")
@@ -261,7 +268,7 @@ class Pool:
                 for waiter in list(self.batches):
                     self.end_batch(waiter)
                 for use in filter(self.protocol.unfenced, [*self.pending, *leases]):
-                    _call_aside(functools.partial(self.protocol.fence, use))
+                    threads.call_aside(functools.partial(self.protocol.fence, use), SLICE_SECONDS)
                 check = self.reap(thoroughly=True)
                 if is_done():
                     return True
@@ -287,11 +294,3 @@ class Pool:
 def _lacks_id(status: int) -> bool:
     """Whether a call failed for want of an ID, and not because a test asked it to."""
     return status == Code.OUT_OF_EVENTS and not ledger.fault_fired()
-
-
-def _call_aside(function: Callable[[], None]) -> None:
-    """Queue on a stream without being held up by it, as it may be stuck with a full queue."""
-    try:
-        threads.Job(function).wait(SLICE_SECONDS)
-    except RuntimeError:  # At exit, or at the limit of threads.
-        function()

@@ -8,9 +8,9 @@ import threading
 
 from acl_guard.guards._contexts import ContextRef
 from acl_guard.guards._events.pool import Pool
-from acl_guard.guards._events.protocols import SYNC
-from acl_guard.runtime import loader, tokens
+from acl_guard.runtime import loader
 from acl_guard.runtime.process import ProcessLocal
+from acl_guard.runtime.tables import EventFlag
 
 
 class _Pools(ProcessLocal):
@@ -24,7 +24,7 @@ class _Pools(ProcessLocal):
 _pools = _Pools()
 
 
-def create(context: ContextRef, capacity: float = 0, flags: int = SYNC) -> Pool:
+def create(context: ContextRef, capacity: float = 0, flags: int = EventFlag.SYNC) -> Pool:
     """A pool of `capacity` IDs: by default an eighth of the device's, from 2 to 256."""
     capacity = capacity or min(max((loader.device_limits().events or 1024) // 8, 2), 256)
     new = Pool(context, capacity, flags)
@@ -56,5 +56,4 @@ def count() -> int:
 
 
 def _is_over(pool: Pool) -> bool:
-    is_empty = not pool.is_busy and all(map(tokens.is_gone, list(pool.leased)))
-    return (pool.is_closed and is_empty) or not pool.context.is_alive
+    return (pool.is_closed and not pool.size) or not pool.context.is_alive

@@ -15,10 +15,9 @@ from acl_guard.guards._contexts import ContextRef
 from acl_guard.guards._deadline import CLOSE_SECONDS, Deadline
 from acl_guard.guards._errors import log_warning
 from acl_guard.runtime import calls, tokens
-from acl_guard.runtime.tables import FUNCTIONS, Feature, Flag, Status
+from acl_guard.runtime.tables import FUNCTIONS, EventFlag, Feature, Flag, Status
 from acl_guard.scopes import blocks
 
-SYNC, TIME_LINE, _PROGRESS = 0x1, 0x8, 0x2
 HELD_REASON = "event pool"
 _MOST_ERRORS = 2
 """One failed call may be a passing fault. After two, the work is taken to be dead."""
@@ -77,7 +76,7 @@ class Protocol:
         """Fences, or a stream: what the protocol made for itself and is not using now."""
         self.held_scope = blocks.tag("", HELD_REASON)
         """What the pool's own handles are put down to, so that they fail no gate."""
-        self.query = query_function()
+        self.query = calls.event_query()
         self.defers_destroy = not self.latches and calls.has(Feature.DEFERRED_DESTROY)
         """Whether the runtime lets an event be destroyed while waits on it are queued."""
 
@@ -116,6 +115,10 @@ class Protocol:
         """Whether a stream behind a failed one still waits on events that must outlive that."""
         is_unsafe = use.is_dead and not self.defers_destroy and Status.CAPTURED not in use.errors
         return is_unsafe and not all(map(_is_empty, list(use.waiters)))
+
+    def may_destroy(self, use: Use) -> bool:
+        """Whether the runtime lets its events be destroyed now."""
+        return self.defers_destroy or not (self.blocker(use) or self.may_be_awaited(use))
 
     def clear(self, use: Use) -> int:
         """Ready quiet events for another record, and return a status."""
@@ -160,7 +163,7 @@ class ExProtocol(Protocol):
         try:
             use.is_being_fenced = True
             for waiter in waiters:
-                fence = self._spare_or_new("aclrtCreateEventExWithFlag", _PROGRESS)
+                fence = self._spare_or_new("aclrtCreateEventExWithFlag", EventFlag.PROGRESS)
                 if status := tokens.hand_off(fence, waiter, 0) if fence > 0 else -fence:
                     use.note_error(status)
                     destroy(max(fence, 0))
@@ -208,12 +211,6 @@ class FlagProtocol(Protocol):
     def _checks(self, use: Use) -> list[Check]:
         events = reversed(use.events)  # The newest is the likeliest to be busy.
         return [(query, event) for event in events for query in (self.query, self.query_waits)]
-
-
-def query_function() -> int:
-    """The function that says whether an event's latest record has run."""
-    has_status = calls.offers("aclrtQueryEventStatus")
-    return FUNCTIONS["aclrtQueryEventStatus" if has_status else "aclrtQueryEvent"]
 
 
 def is_recorded(token: int) -> bool:
