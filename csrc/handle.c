@@ -168,6 +168,8 @@ static PyObject *handle_closed(handle *self, void *unused) {
 
 static PyObject *handle_enter(handle *self, PyObject *unused) {
     (void)unused;
+    if (self->is_acquired && self->token && self->nbytes) /* A stale buffer says so when used. */
+        return Py_NewRef(self);
     PyObject *closed = self->is_acquired ? handle_closed(self, NULL)
                                          : PyObject_GetAttr((PyObject *)self, closed_name);
     if (!closed)

@@ -45,8 +45,10 @@ class DeviceBuffer(Buffer):
     _acquirer, _on_device = FUNCTIONS["aclrtMalloc"], 1
 
     def __init__(self, nbytes: int, policy: int | str = 0, device: Where = None) -> None:
-        nbytes, number = whole_number(nbytes, SIZE), _policy_number(policy)
-        self._acquire(self._acquirer, nbytes, number, 0 if device is None else place_of(device))
+        number = _POLICIES.get(policy) if type(policy) is str else None
+        number = _policy_number(policy) if number is None else number
+        place = 0 if device is None else place_of(device)
+        self._acquire(self._acquirer, whole_number(nbytes, SIZE), number, place)
 
     @classmethod
     def from_numpy(
@@ -121,8 +123,7 @@ class _View:
 def _policy_number(policy: int | str) -> int:
     if not isinstance(policy, str):
         return whole_number(policy, "A policy, if it is not a name,", len(_POLICIES) - 1)
-    if policy not in _POLICIES:
-        if (name := policy.lower().removeprefix("acl_mem_malloc_")) not in _POLICIES:
-            raise InputError(f"There is no policy {policy!r}. Choose from {', '.join(_POLICIES)}.")
-        policy = name
-    return _POLICIES[policy]
+    name = policy.lower().removeprefix("acl_mem_malloc_")
+    if name not in _POLICIES:
+        raise InputError(f"There is no policy {policy!r}. Choose from {', '.join(_POLICIES)}.")
+    return _POLICIES[name]
