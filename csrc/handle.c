@@ -1,7 +1,7 @@
 /* The base type of every guard. It holds the token, and does the usual open and close without
  * running any Python. Whatever else happens goes to a method in acl_guard/guards/_base.py:
  *
- *   _open(...)      the arguments are not just a size and a device, or the class has no `_acquirer`
+ *   _open(...)      the arguments are not just a size and a device
  *   _refused(...)   the acquisition failed
  *   _close(...)     there is more to do than one release call, or that call failed
  *   _abandon()      it is being destroyed while it has a token */
@@ -15,7 +15,8 @@
 #include "api.h"
 
 typedef struct {
-    PyObject_HEAD unsigned long long token, nbytes;
+    PyObject base;
+    unsigned long long token, nbytes;
     bool is_acquired; /* By us, so the token is this object's to release. */
     PyObject *weak_references;
 } handle;

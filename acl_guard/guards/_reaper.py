@@ -58,11 +58,9 @@ class _Blocked:
             self.work.note_progress(tick())
         elif not self._fence and not tokens.is_capturing(stream):
             held = blocks.tag("", "dropped guard")
-            self._fence = max(
-                tokens.acquire(stream, _CREATE_EVENT, EventFlag.TIME_LINE, 0, held), 0
-            )
-            self._fenced_at = tick()
-            threads.call_aside(self._record, SLICE_SECONDS)
+            if (fence := tokens.acquire(stream, _CREATE_EVENT, EventFlag.TIME_LINE, 0, held)) > 0:
+                self._fence, self._fenced_at = fence, tick()
+                threads.call_aside(functools.partial(self._record, fence), SLICE_SECONDS)
         if tokens.slot(self._fence).flags & Flag.AWAITABLE:
             if not (status := tokens.order(calls.event_query(), self._fence, 0)):
                 self.work.note_progress(self._fenced_at)
@@ -77,11 +75,11 @@ class _Blocked:
         fence, self._fence = self._fence, 0
         tokens.release(fence)
 
-    def _record(self) -> None:
-        if status := self._fence and tokens.order(_RECORD_EVENT, self._fence, self.work.token):
+    def _record(self, fence: int) -> None:
+        if status := tokens.order(_RECORD_EVENT, fence, self.work.token):
             self.close(status)
         else:
-            tokens.flag(self._fence, Flag.AWAITABLE, 0)
+            tokens.flag(fence, Flag.AWAITABLE, 0)
 
 
 class _Reaper(ProcessLocal):
@@ -101,7 +99,7 @@ def release_later(token: int, release: Callable[[Deadline], object] | None = Non
     """Have a private thread release a handle, once its work has run. This takes no lock."""
     _reaper.asked += 1
     _reaper.ready.append(_Job(token, release or functools.partial(_release_idle, token)))
-    _wake()
+    _reaper.wakes.put(None)
     if not _reaper.has_thread:
         _reaper.has_thread = True
         with contextlib.suppress(RuntimeError):  # Then the next gate or close does it.
@@ -133,10 +131,6 @@ def stop() -> int:
     """Keep the private thread out of the runtime for good, and return its id."""
     _reaper.lock.acquire(timeout=_DRAIN_SECONDS)
     return _reaper.thread_id
-
-
-def _wake() -> None:
-    _reaper.wakes.put(None)
 
 
 def _run() -> None:
@@ -171,7 +165,6 @@ def _unblock(deadline: Deadline) -> bool:
     while True:
         for work, blocked in list(_reaper.blocked.items()):
             blocked.poll()
-            work.let_go()
             while blocked.jobs and (blocked.status or work.finished >= blocked.jobs[0].ends[work]):
                 job = blocked.jobs.popleft()
                 if work.finished < job.ends[work] and work.token != job.token:

@@ -59,15 +59,6 @@ class Work:
         self._kept_bytes += nbytes
         return entry
 
-    def let_go(self) -> None:
-        """Drop what finished operations needed. Their finalizers run, so no helper may call it."""
-        with self.lock:
-            while self._kept and (oldest := self._kept[0])[0] < self.finished:
-                self._kept_bytes -= oldest[1]
-                del self._kept[0]
-            if self._kept and oldest[0] == math.inf:  # Ctrl-C came before its tick was set.
-                oldest[0] = tick()
-
     def limit_kept(self) -> None:
         """Wait for the stream if it is holding on to much, for a caller that never does."""
         count = len(self._kept)
@@ -102,7 +93,7 @@ class Work:
             tokens.stop_waiting()
             raise
         if self._kept:
-            self.let_go()
+            self._let_go()
         return True
 
     def watch(self) -> threads.Job | None:
@@ -117,6 +108,15 @@ class Work:
     def note_progress(self, end: int) -> None:
         """Note that all that the runtime had at a tick has run."""
         self.finished, self.has_stalled = max(self.finished, end), False
+
+    def _let_go(self) -> None:
+        """Drop what finished operations needed. Their finalizers run, so no helper may call it."""
+        with self.lock:
+            while self._kept and (oldest := self._kept[0])[0] < self.finished:
+                self._kept_bytes -= oldest[1]
+                del self._kept[0]
+            if self._kept and oldest[0] == math.inf:  # Ctrl-C came before its tick was set.
+                oldest[0] = tick()
 
     def _reaches_slowly(self, end: int, deadline: Deadline, status: int, may_block: bool) -> bool:
         try:

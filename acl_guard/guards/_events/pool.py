@@ -88,7 +88,7 @@ class Pool:
                     event = 0
                     self.pending.append(use)
             except IndexError:
-                pass
+                pass  # None is idle.
             finally:
                 if event:
                     (batch := self.batches[waiter]).append(event)
