@@ -22,6 +22,7 @@ from acl_guard.scopes import blocks
 
 _DRAIN_SECONDS = 1.0
 _CREATE_EVENT, _RECORD_EVENT = FUNCTIONS["aclrtCreateEventWithFlag"], FUNCTIONS["aclrtRecordEvent"]
+_QUERY_STREAM = FUNCTIONS["aclrtStreamQuery"]
 
 after_release: list[Callable[[], None]] = []
 """Called when some of these releases have been done."""
@@ -34,9 +35,14 @@ class _Job:
     @lazy
     def ends(self) -> dict[Work, int]:
         """How far each stream must get. What is queued after this cannot be using the handle."""
-        is_stream = _lifetime.kind_of(self.token).name == "stream"
-        streams = [_state.work_of(self.token)] if is_stream else _state.awaited(self.token)
-        return {work: work.end() for work in streams}
+        if _lifetime.kind_of(self.token).name != "stream":
+            return {work: work.end() for work in _state.awaited(self.token)}
+        work = _state.work_of(self.token)
+        end = work.end()
+        # A dropped stream has no owner to take an error from, so an idle one needs no fence.
+        if tokens.is_capturing(self.token) or tokens.order(_QUERY_STREAM, 0, self.token):
+            return {work: end}
+        return {}
 
 
 class _Blocked:

@@ -6,7 +6,16 @@ import subprocess
 import sys
 
 import pytest
-from event_setups import is_held_up, is_waiting, once, press_ctrl_c, raw, raw_handle, relay
+from event_setups import (
+    interrupted,
+    is_held_up,
+    is_waiting,
+    once,
+    press_ctrl_c,
+    raw,
+    raw_handle,
+    relay,
+)
 from programs import line_of, tracked, write
 
 import acl_guard as ag
@@ -242,10 +251,9 @@ def test_ctrl_c_ends_every_wait(configure, generation):
 
 @pytest.mark.parametrize("events", [16, 64])
 def test_ctrl_c_at_any_call_in_a_hand_off_loses_nothing(configure, generation, events):
-    def interrupt(frame, event, argument):
-        # Python looks for signals as it enters a function, and after a call to a native one.
-        if event in ("call", "c_return") and next(countdown) == 0:
-            raise KeyboardInterrupt
+    def hand_off_twice():
+        b.wait_stream(a)
+        b.wait_stream(a)
 
     configure(events=events)
     for nth in itertools.count():
@@ -253,13 +261,7 @@ def test_ctrl_c_at_any_call_in_a_hand_off_loses_nothing(configure, generation, e
         with ag.Device(0), ag.Stream() as a, ag.Stream() as b:
             for _ in range(events // 8):
                 b.wait_stream(a)
-            with contextlib.suppress(KeyboardInterrupt):
-                try:
-                    sys.setprofile(interrupt)
-                    b.wait_stream(a)
-                    b.wait_stream(a)
-                finally:
-                    sys.setprofile(None)
+            interrupted(countdown, hand_off_twice)
             assert_whole(ag.EventPool.default(), a, b)
         assert sim.usage().handles == 0, f"at call {nth}"
         if next(countdown) > 0:

@@ -5,14 +5,13 @@ import contextlib
 import gc
 import itertools
 import signal
-import sys
 import threading
 import weakref
 
 import numpy as np
 import pytest
 import raw_calls as raw
-from event_setups import is_waiting, once, press_ctrl_c
+from event_setups import interrupted, is_waiting, once, press_ctrl_c
 from waiting import wait_until
 
 import acl_guard as ag
@@ -276,20 +275,11 @@ def test_a_dropped_guard_warns_is_a_leak_and_is_released_after_its_work():
 
 
 def test_an_array_outlives_its_copy_wherever_ctrl_c_comes():
-    def interrupt(frame, event, argument):
-        if event in ("call", "c_return") and next(countdown) == 0:
-            raise KeyboardInterrupt
-
     with ag.Stream() as stream, ag.DeviceBuffer(8) as buffer:
         for nth in itertools.count():
             countdown, alive = itertools.count(nth, -1), weakref.ref(array := np.ones(8, np.uint8))
             sim.reset_counts()
-            with contextlib.suppress(KeyboardInterrupt):
-                try:
-                    sys.setprofile(interrupt)
-                    buffer.copy_from(array, stream)
-                finally:
-                    sys.setprofile(None)
+            interrupted(countdown, buffer.copy_from, array, stream)
             del array
             assert alive() is not None or not sim.usage().calls["aclrtMemcpyAsync"], nth
             stream.synchronize(), stream.synchronize()

@@ -129,3 +129,12 @@ class Process(RuleBasedStateMachine):
 TestProcess = Process.TestCase
 TestProcess.pytestmark = [pytest.mark.acl_allow_leaks(reason="resets devices under open handles")]
 TestProcess.settings = settings(max_examples=40, stateful_step_count=40)
+
+
+@pytest.mark.acl_allow_leaks(reason="drops streams")
+def test_an_older_idle_stream_that_is_dropped_in_a_gate_is_gone_at_its_end(device):
+    for _ in range(50):
+        stream = ag.Stream()
+        with ag.no_leaks():
+            del stream
+        assert sim.usage().handles == 0

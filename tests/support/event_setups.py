@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import gc
 import os
 import signal
 import subprocess
@@ -127,6 +128,24 @@ def once(condition, action):
 
 def press_ctrl_c():
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+def interrupted(countdown, function, *arguments):
+    """Call a function, with a Ctrl-C at the call inside it for which `countdown` gives 0."""
+
+    def interrupt(frame, event, argument):
+        # Python looks for signals as it enters a function, and after a call to a native one.
+        if event in ("call", "c_return") and next(countdown) == 0:
+            raise KeyboardInterrupt
+
+    gc.disable()  # Or the Ctrl-C could land in somebody else's finalizer.
+    with contextlib.suppress(KeyboardInterrupt):
+        try:
+            sys.setprofile(interrupt)
+            function(*arguments)
+        finally:
+            sys.setprofile(None)
+            gc.enable()
 
 
 def relay(count, first, second, link=ag.Stream.wait_stream):
