@@ -135,13 +135,14 @@ def test_memory_that_is_mapped_without_access(device):
 
 
 def test_physical_memory_is_on_the_device_that_its_properties_name(device):
+    before = ag.snapshot()  # Physical memory that another test left may have survived its reset.
     with ag.no_leaks():
         raw.ok("aclrtSetDevice", 1)
         address = raw.make("aclrtReserveMemAddress", PAGE, 0, 0, 0)
         raw.ok("aclrtSetDevice", 0)
         pages = pages_on(1)
         raw.ok("aclrtMapMem", address, PAGE, 0, pages, 0)
-        devices = {group.kind: group.site.device for group in ag.snapshot().by_site()}
+        devices = {group.kind: group.site.device for group in ag.snapshot().diff(before)}
         assert (devices["physical_memory"], devices["mapping"]) == (1, 1)
         raw.ok("aclrtResetDeviceForce", 0)
         raw.ok("aclrtSetDevice", 1)
