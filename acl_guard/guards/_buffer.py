@@ -139,8 +139,9 @@ class Buffer(Guard):
 
     def _as_side(self) -> _copies.Side:
         if not self._side:
+            token = self._token  # First, as a close on another thread clears it.
             self._handle()
-            self._side = self._token, 0, self._nbytes, self._on_device, None
+            self._side = token, 0, self._nbytes, self._on_device, None
         return self._side
 
     def _retry(self, status: int, request: Request) -> int:
