@@ -40,10 +40,9 @@ GUARDS = [
 threads, devices, picks = st.integers(0, 1), st.integers(0, 1), st.integers(0, 50)
 
 
-def in_ledger(before):
-    """What is new: the ledger keeps handles of other tests that may have survived a reset."""
+def in_ledger():
     counts = Counter()
-    for group in ag.snapshot().diff(before):
+    for group in ag.snapshot().by_site():
         counts[group.kind] += group.count
     return counts
 
@@ -51,7 +50,6 @@ def in_ledger(before):
 class Process(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.before = ag.snapshot()
         self.threads = [ThreadPoolExecutor(1), ThreadPoolExecutor(1)]
         self.guards, self.handles, self.pinned, self.contexts = [], [], set(), set()
 
@@ -108,7 +106,7 @@ class Process(RuleBasedStateMachine):
 
     @invariant()
     def counts_agree(self):
-        assert in_ledger(self.before) == +sim.usage().live
+        assert in_ledger() == +sim.usage().live
 
     def teardown(self):
         while self.guards:
@@ -125,7 +123,7 @@ class Process(RuleBasedStateMachine):
         for thread in self.threads:
             thread.shutdown()
         sim.clear_violations()
-        assert in_ledger(self.before) == +sim.usage().live == Counter()
+        assert in_ledger() == +sim.usage().live == Counter()
 
 
 TestProcess = Process.TestCase

@@ -4,8 +4,10 @@ import ctypes
 import mmap
 import struct
 from collections import Counter
+from pathlib import Path
 
 import pytest
+from programs import SUPPORT
 
 from acl_guard import sim
 
@@ -132,7 +134,6 @@ def test_registered_memory_must_be_aligned_and_then_counts_as_pinned(rt):
         assert page[0] == 1
 
 
-@pytest.mark.acl_allow_leaks(reason="leaves its mapping to the reset")
 def test_each_retain_of_physical_memory_owes_a_free(rt):
     start = rt.get("ReserveMemAddress", 1 << 21, 0, 0, 0)
     physical = rt.get("MallocPhysical", 1 << 21, ON_DEVICE_0, 0)
@@ -142,6 +143,8 @@ def test_each_retain_of_physical_memory_owes_a_free(rt):
         lambda: rt.get("MemRetainAllocationHandle", start + 5, at=1),
         rt.FreePhysical,
     )
+    # These may survive a reset, so the fixture's would leave them in the ledger.
+    assert rt.UnmapMem(start) == rt.FreePhysical(physical) == rt.ReleaseMemAddress(start) == 0
 
 
 def test_a_range_can_be_reserved_before_any_device_is_set(idle):
@@ -164,8 +167,9 @@ def test_a_model_needs_a_file_that_exists(rt):
     assert rt.mdlUnload(999_999) == 100011
 
 
-@pytest.mark.acl_allow_leaks(reason="leaves every kind to the reset")
-def test_a_reset_sweeps_away_every_kind_on_the_device(rt):
+def leave_every_kind_to_a_reset(rt):
+    sim.configure(chip="910B", cann=9, devices=2)
+    assert rt.SetDevice(0) == 0
     before = sim.usage().handles
     on_device = [pair for pair in PAIRS if pair[0] not in ("context", "host_memory")]
     for _, acquire, at, arguments, _ in on_device:
@@ -175,3 +179,14 @@ def test_a_reset_sweeps_away_every_kind_on_the_device(rt):
     usage = sim.usage()
     assert usage.reclaimed.total() == len(on_device) + 1
     assert (usage.handles, usage.device_bytes, usage.stream_ids) == (before, 0, 0)
+    assert sim.violations() == []
+
+
+def test_a_reset_sweeps_away_every_kind_on_the_device(run):
+    # In a child, because a ledger keeps the handles that may survive a reset on a real driver.
+    source = f"""
+        import runpy
+        rt = runpy.run_path({str(Path(__file__).with_name("conftest.py"))!r})["Runtime"]()
+        runpy.run_path({__file__!r})["leave_every_kind_to_a_reset"](rt)
+    """
+    run(source, prelude="", PYTHONPATH=SUPPORT)
