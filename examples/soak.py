@@ -22,14 +22,24 @@ RANKS = 4
 LEAKING_RANK = 2
 
 
-def train(rank, seconds):
+def by_clock(seconds):
+    """The share of the run that is done, before each step."""
+    started = time.monotonic()
+    while (progress := (time.monotonic() - started) / seconds) < 1:
+        yield progress
+
+
+def by_steps(steps):
+    return (step / steps for step in range(steps))
+
+
+def train(rank, schedule):
     ag.check(acl.init())
     device = rank % ag.check(acl.rt.get_device_count())
     ag.check(acl.rt.set_device(device))
     weights = ag.check(acl.rt.malloc(8192 * MIB, 0))
     cache = []
-    started = time.monotonic()
-    while (progress := (time.monotonic() - started) / seconds) < 1:
+    for progress in schedule:
         if len(cache) < min(progress * 400, 60):  # A cache that fills early is not a leak.
             cache.append(ag.check(acl.rt.malloc(64 * MIB, 0)))
         batch = ag.check(acl.rt.malloc(random.randint(512, 2048) * MIB, 0))
@@ -46,10 +56,13 @@ def train(rank, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description="Run four ranks, of which one leaks.")
-    parser.add_argument("--seconds", type=float, default=20)
-    seconds = parser.parse_args().seconds
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--seconds", type=float, default=20, help="run for this long (20)")
+    length.add_argument("--steps", type=int, help="run for this many steps instead")
+    args = parser.parse_args()
     if "RANK" in os.environ:
-        return train(int(os.environ["RANK"]), seconds)
+        schedule = by_clock(args.seconds) if args.steps is None else by_steps(args.steps)
+        return train(int(os.environ["RANK"]), schedule)
     workers = [
         subprocess.Popen([sys.executable, *sys.argv], env=os.environ | {"RANK": str(rank)})
         for rank in range(RANKS)

@@ -13,12 +13,33 @@ from pathlib import Path
 
 import pytest
 from commands import live_pids, snapshot_of
+from programs import SUPPORT, line_of, write
 from soak_jobs import GUARD, fetch, guard, holder, started
 from waiting import wait_until
 
 from acl_guard.ledger import recording
 
 SOAK = Path(__file__).parents[2] / "examples/soak.py"
+# The example, with a sample in place of its sleeps. It stops at step 300 and stays alive.
+PACED = """
+    import itertools, os, pathlib, random, signal, sys, types
+    import soak
+    from recordings import wait_for_a_sample
+    from waiting import wait_until
+
+    folder, steps = pathlib.Path(os.environ["RECORDINGS"]), itertools.count()
+
+    def pace(_):
+        if (step := next(steps)) % 4 == 0:
+            wait_for_a_sample(wait_until(lambda: list(folder.glob(f"*-{os.getpid()}-*.aclrec")))[0])
+        if step == 300:
+            os.write(1, b"stopped\\n")
+            signal.pause()
+
+    random.seed(os.environ.get("RANK"))
+    soak.time = types.SimpleNamespace(sleep=pace)
+    sys.exit(soak.main())
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -28,32 +49,30 @@ def own_ledgers(tmp_path, monkeypatch):
 
 def test_the_example_is_reported_while_it_runs_and_after_kill_9(tmp_path):
     folder = tmp_path / "soak"
-    line = 1 + next(n for n, s in enumerate(SOAK.read_text().splitlines()) if "# The leak" in s)
+    line = line_of(SOAK, "# The leak")
 
-    def leak_so_far():
-        for history in map(recording.history, recording.find(folder)):
-            for site, counts in zip(history.sites, history.counts, strict=True):
-                if line in [frame.line for frame in site.stack] and len(set(counts)) > 14:
-                    return history.time[counts.nonzero()[0][0]]
-        return None
-
-    def check(first_seen):
+    def check():
         done = guard("report", folder, "--json")
         (found,) = json.loads(done.stdout)["growth"]
         assert (done.returncode, found["rank"], found["stack"][0]["line"]) == (1, 2, line)
-        assert found["onset"] == pytest.approx(first_seen, abs=0.5)
+        assert found["onset_step"] == pytest.approx(200, abs=20)
+        (history,) = map(recording.history, folder.glob("rank2-*.aclrec"))
+        assert history.time[history.step >= 180][0] <= found["onset"]
+        assert found["onset"] <= history.time[history.step <= 220][-1]
         assert found["rate_per_step"] == pytest.approx(32 * 2**20, rel=0.3)
 
     options = ["--sim", "--record", folder, "--every", "0.05"]
-    with started([*GUARD, "run", *options, "--", sys.executable, SOAK, "--seconds", "8"]):
-        first_seen = wait_until(leak_so_far)
+    program = [sys.executable, write(tmp_path, PACED), "--steps", "400"]
+    variables = {"PYTHONPATH": f"{SOAK.parent}:{SUPPORT}", "RECORDINGS": str(folder)}
+    with started([*GUARD, "run", *options, "--", *program], **variables) as job:
+        assert [job.stdout.readline() for _ in range(4)] == ["stopped\n"] * 4
         ranks = [pid for pid in live_pids() if len(snapshot_of(pid))]
         assert len(ranks) == 4
-        check(first_seen)
+        check()
         for pid in ranks:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-    check(first_seen)
+    check()
 
 
 def test_a_pid_can_be_dumped_and_reported(tmp_path):
