@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -98,10 +99,11 @@ def test_a_hang_is_explained_from_its_pid_its_recording_and_by_run(
 ):
     cause, lines = HANGS[example]
     run = start(EXAMPLES / example, "--stall", 0.4, "--record", tmp_path / "record", "--every", 0.1)
+    # A slow start is a stall too, so only this cause shows that the hang has begun.
+    wait_until(lambda: f"Cause: {cause}" in (tmp_path / "stderr").read_text())
     (pid,) = pids_that_reached("Synchronize")
     live = doctor(pid)
     output_of("dump", pid, "-o", tmp_path / "dump")
-    wait_until(lambda: "Cause:" in (tmp_path / "stderr").read_text())
     for _ in range(3):  # `run` looks for stalls as often as it samples, and must not repeat itself.
         wait_for_a_sample(tmp_path / "record")
     os.kill(pid, signal.SIGKILL)
@@ -143,9 +145,26 @@ def test_a_script_that_sleeps_is_at_fault_itself(start, doctor):
     assert "create_event_with_flag" in quoted_source(report)[0]
 
 
-def test_a_busy_program_has_no_finding(start, doctor):
+def test_a_busy_program_has_no_finding(start, doctor, monkeypatch):
     start(f"{SET_UP}while True:\n    acl.rt.synchronize_stream(stream)")
-    report = doctor(wait_until(live_pids)[0])
+    (pid,) = wait_until(live_pids)
+
+    def call_after(moment):
+        calls = (call for call in snapshot_of(pid).calls if "Synchronize" in call.function)
+        return next((call.started for call in calls if call.started > moment), None)
+
+    def sleep(seconds):
+        nonlocal now
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "sleep", real_sleep)
+            now = wait_until(lambda: call_after(now + seconds))
+
+    # The doctor's clock moves with the program's calls, so a starved program does not look hung.
+    now, real_sleep = wait_until(lambda: call_after(0)), time.sleep
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now)
+        patch.setattr(time, "sleep", sleep)
+        report = doctor(pid)
     assert (report["cause"], report["exit"]) == ("none", 0)
 
 
@@ -183,7 +202,7 @@ def test_the_simulators_plog_and_a_recording_agree_on_a_shortage(start, doctor, 
 def test_a_start_that_fails_just_after_a_kill_is_a_restart_too_soon(start, doctor, tmp_path):
     job = tmp_path / "job"
     settings = {
-        "ACL_GUARD_SIM": f"streams=8,card={tmp_path / 'card'}",
+        "ACL_GUARD_SIM": f"streams=8,reclaim=3600,card={tmp_path / 'card'}",
         "ASCEND_PROCESS_LOG_PATH": str(job / "log"),
     }
     hoarder = f"{SET_UP}for _ in range(8):\n    acl.rt.create_stream()\nos.kill(os.getpid(), 9)"
