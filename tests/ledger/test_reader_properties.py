@@ -1,18 +1,16 @@
 """The reader agrees with a model of any history, and no damaged file makes it crash."""
 
-import contextlib
 import os
 from collections import Counter
 
 import pytest
-from commands import snapshot_of
+from commands import command, snapshot_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from internals import ffi, read_ledger
+from internals import ffi
 from ledgers import files_of_a_busy_process, places_in_use, remove, report_on, save
 
 import acl_guard as ag
-from acl_guard import InputError
 
 HEADER, SLOT = ffi.sizeof("ag_header"), ffi.sizeof("ag_slot")
 GUARDS = {"device_memory": ag.DeviceBuffer, "host_memory": ag.HostBuffer}
@@ -29,11 +27,19 @@ def files(tmp_path_factory):
 
 
 def read(scratch, ledger, names):
+    """The snapshot of a dead process that left these files, and the report. None if refused."""
     path = save(scratch, ledger, names)
     try:
-        return read_ledger(path, resolve_native=False)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ACL_GUARD_DIR", str(scratch))
+            done = command("dump", 1, "-o", scratch / "dump")
+            if done.returncode == 2:
+                assert str(path) in done.stderr
+                return None
+            return ag.Snapshot.load(scratch / "dump"), report_on(1)
     finally:
         remove(path)
+        (scratch / "dump").unlink(missing_ok=True)
 
 
 @settings(max_examples=30)
@@ -69,8 +75,7 @@ def test_damage_anywhere_gives_a_report_or_a_refusal(files, tmp_path, data):
         places = st.sampled_from(places_in_use(original))
         for at, word in data.draw(st.lists(st.tuples(places, words), max_size=6)):
             content[at : at + len(word)] = word
-    with contextlib.suppress(InputError):
-        report_on(read(tmp_path, ledger, names))
+    if read(tmp_path, ledger, names):
         assert ledger[:8] == files[0][:8] or not any(ledger[:4]), "Another layout was read."
 
 
@@ -85,7 +90,8 @@ def test_a_file_that_is_cut_short_is_a_gap(files, tmp_path, data):
     else:
         names = names[: data.draw(st.integers(0, header.names_size - 1))]
     if 0 < len(ledger) < 5:  # Too short to show its layout.
-        with pytest.raises(InputError):
-            read(tmp_path, ledger, names)
+        assert read(tmp_path, ledger, names) is None
     else:
-        assert report_on(read(tmp_path, ledger, names)).gaps
+        snapshot, report = read(tmp_path, ledger, names)
+        gaps = snapshot.coverage.gaps.values()
+        assert any(gap in shown for gap in gaps for shown in report["gaps"])

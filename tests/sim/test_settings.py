@@ -3,18 +3,30 @@ import math
 import re
 
 import pytest
-from internals import limits_of, parse_size
+from commands import json_of
+from recordings import Sample, append
+from soak_data import START, process, site, state
 from waiting import wait_until
 
 from acl_guard import InputError, sim
 
 
+def limits_in_a_report(chip, path):
+    """By kind, the limit that `report` takes from the name of a recording's chip."""
+    owner = process()._replace(chip=chip)
+    sites = [site(line, kind) for line, kind in enumerate(["stream", "event", "notify"], 1)]
+    states = (state(dict.fromkeys(sites, n), START + 60 * n, owner) for n in range(1, 31))
+    report = json_of("report", append(path, list(map(Sample, states))))
+    return {found["kind"]: found["limit"] for found in report["growth"]}
+
+
 @pytest.mark.parametrize("chip", ["310", "310p", "310B", "910", "910B", "A3", "950", "Ascend910B"])
-def test_each_chip_has_the_limits_that_its_name_implies(idle, chip):
+def test_each_chip_has_the_limits_that_its_name_implies(idle, tmp_path, chip):
     sim.configure(chip=chip)
-    published, found = limits_of(idle.text("aclrtGetSocName")), sim.settings()
-    assert (found["streams"], found["events"]) == (published.streams, published.events)
-    assert published.notifies in (None, found["notifies"])
+    published = limits_in_a_report(idle.text("aclrtGetSocName"), tmp_path / "recording")
+    found = sim.settings()
+    assert (found["streams"], found["events"]) == (published["stream"], published["event"])
+    assert published["notify"] in (None, found["notifies"])
 
 
 def test_a_limit_overrides_the_chip_in_either_order(idle):
@@ -23,10 +35,19 @@ def test_a_limit_overrides_the_chip_in_either_order(idle):
     assert (idle.get("GetEventAvailNum"), idle.get("GetStreamAvailableNum")) == (16, 1021)
 
 
-@pytest.mark.parametrize("size", ["4096", "1GiB", "1.5 gib", "2G", "2Gi", "2GB", "7b", "1kB"])
-def test_sizes_read_as_elsewhere(idle, size):
-    sim.configure(memory=size)
-    assert sim.settings()["memory"] == parse_size(size)
+def test_sizes_read_as_elsewhere(idle, suite):
+    sizes = ["4096", "1GiB", "1.5 gib", "2G", "2Gi", "2GB", "7b", "1kB"]
+    result = suite(f"""
+        @pytest.mark.parametrize(
+            "size", [pytest.param(s, marks=pytest.mark.acl_limit(device_memory=s)) for s in {sizes}]
+        )
+        def test_over(device, size):
+            ag.DeviceBuffer(4 << 30).close()
+    """)
+    for size in sizes:
+        sim.configure(memory=size)
+        limit = re.search(r"over the limit of .*?([\d,]+) B", result.problems[f"test_over[{size}]"])
+        assert limit[1] == f"{sim.settings()['memory']:,}"
 
 
 def test_settings_round_trip(idle, tmp_path):

@@ -12,11 +12,8 @@ _HOMES = {
     "FUNCTIONS": "acl_guard.runtime.tables:FUNCTIONS",
     "KINDS": "acl_guard.runtime.tables:KINDS",
     "KIND_NAMES": "acl_guard.runtime.tables:KIND_NAMES",
-    "FINDING_CODES": "acl_guard.ledger.findings:CODES",
     "lib": "acl_guard.runtime._native:lib",
     "provider": "acl_guard.runtime.core:provider",
-    "limits_of": "acl_guard.runtime.chips:limits_of",
-    "parse_size": "acl_guard.units:parse_size",
     # The steps of the event pool, which are left out in turn to show that its tests notice.
     "event_pool": "acl_guard.guards._events.pool",
     "event_protocols": "acl_guard.guards._events.protocols",
@@ -25,14 +22,10 @@ _HOMES = {
     "Queues": "acl_guard.analysis.waits:Queues",
     "Task": "acl_guard.analysis.waits:Task",
     "follow": "acl_guard.analysis.waits:follow",
-    # A ledger's bytes, damaged or half written, and the report on each of hundreds.
+    # A ledger's bytes, damaged or half written, and the layout that they must have.
     "ffi": "acl_guard.runtime._native:ffi",
     "structs": "acl_guard.runtime.structs",
     "ledger_binding": "acl_guard.runtime.ledger",
-    "read_ledger": "acl_guard.ledger.host:read",
-    "judge": "acl_guard.analysis.leaks:judge",
-    "verdict_as_text": "acl_guard.report.text:render",
-    "verdict_as_json": "acl_guard.report.json:to_json",
     # Readers of live processes, given made-up ones: at chosen times, or by the hundred.
     "diagnose": "acl_guard.doctor.live:diagnose",
     "StallWatcher": "acl_guard.doctor.stalls:StallWatcher",

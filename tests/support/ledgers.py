@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import internals
+from commands import command
 from programs import write
 
 # Something in every table: sites, a tag, a tally, a finding, a shortage and stream ops.
@@ -88,9 +88,11 @@ def remove(path):
     path.with_suffix(".names").unlink(missing_ok=True)
 
 
-def report_on(snapshot):
-    """The verdict, after checking that it can be shown on a terminal and as JSON."""
-    verdict = internals.judge([snapshot])
-    assert all(line.isprintable() for line in internals.verdict_as_text(verdict).split("\n"))
-    assert json.loads(json.dumps(internals.verdict_as_json(verdict)))["verdict"] == verdict.verdict
-    return verdict
+def report_on(pid):
+    """The JSON report, after checking that the text can be shown on a terminal and agrees."""
+    text, document = command("report", pid), command("report", pid, "--json")
+    assert text.returncode == document.returncode != 2, text.stderr
+    assert all(line.isprintable() for line in text.stdout.split("\n"))
+    report = json.loads(document.stdout)
+    assert text.stdout.startswith(f"acl-guard: {report['verdict']}")
+    return report

@@ -7,7 +7,7 @@ from pathlib import Path
 import acl
 import libraries
 import pytest
-from internals import FINDING_CODES
+from commands import refusal_of
 from programs import compile_c, fake_runtime, tracked, write
 
 PROGRAM = Path(__file__).with_name("mistakes.py")
@@ -46,9 +46,13 @@ def wrong(request, tmp_path_factory):
     return done
 
 
-def test_every_code_of_the_core_has_a_program():
-    assert [code_of(mistake) for mistake in MISTAKES] == list(FINDING_CODES[: len(MISTAKES)])
-    assert FINDING_CODES[len(MISTAKES)] == "freed-while-queued"
+def test_every_code_of_the_core_has_a_program(tmp_path):
+    # A suppression of an unknown kind is answered with the kinds, and then the codes.
+    path = write(tmp_path, '[[suppress]]\nkind = "?"\nreason = "none"', "suppressions.toml")
+    refusal = refusal_of("report", tmp_path, "--suppressions", path)
+    codes = re.findall(r"[\w-]+", refusal.partition("torch_memory, ")[2])
+    assert [code_of(mistake) for mistake in MISTAKES] == codes[: len(MISTAKES)]
+    assert codes[len(MISTAKES)] == "freed-while-queued"
 
 
 @pytest.mark.parametrize("mistake", MISTAKES, ids=code_of)

@@ -1,6 +1,7 @@
 """A reader sees no torn, phantom or duplicate record, while a writer runs or after `kill -9`."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -9,7 +10,8 @@ import threading
 from collections import Counter
 
 import pytest
-from internals import ffi, read_ledger
+from commands import snapshot_of
+from internals import ffi
 from ledgers import remove
 from programs import core_library
 from waiting import wait_until
@@ -36,7 +38,7 @@ def faults(snapshot, truth=None):
 
 
 def read(path):
-    return read_ledger(path, resolve_native=False)
+    return snapshot_of(int(path.stem.split("-")[1]))
 
 
 def let_it_churn(path):
@@ -91,10 +93,20 @@ def start(build, tmp_path, monkeypatch):
 @pytest.mark.timeout(300)
 def test_kills_at_random_moments_with_a_reader_running(start):
     dice, seen = random.Random(9), Counter()
-    for _ in range(KILLS):
+
+    def has_seen_enough():
+        return seen["live records"] > 10 * KILLS and seen["killed in a call"] > KILLS // 5
+
+    for kill in itertools.count():
+        if kill >= KILLS and has_seen_enough():
+            break
         with start() as writer:
             while not writer.ledgers():  # The clock starts as the file appears, still empty.
                 assert writer.poll() is None
+            if kill >= KILLS:  # On a slow machine, too many died before they had begun.
+                live = read(writer.wait_until_busy())
+                assert not faults(live)
+                seen["live records"] += len(live.groups)
             threading.Timer(dice.random() ** 2 * 0.03, writer.kill).start()
             (path,) = writer.ledgers()
             while writer.poll() is None:
@@ -126,7 +138,10 @@ def copy_of(path, content):
     copy = path.with_name(f"copy-1-{os.urandom(8).hex()}.ledger")
     copy.write_bytes(content)
     copy.with_suffix(".names").write_bytes(path.with_suffix(".names").read_bytes())
-    return read(copy)
+    try:
+        return read(copy)
+    finally:
+        remove(copy)
 
 
 def test_it_is_the_serial_from_before_the_scan_that_keeps_phantoms_out(start):
