@@ -1,6 +1,8 @@
 """Each classic fault happens, and its fix works, when run as its docstring says."""
 
+import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,6 +18,11 @@ OUTCOMES = {
     "restart": ("cannot start: error 207008", "started\n" * 2, "started\n" * 2),
     "stranded_waiter": ("never finishes: error 507046", "", "both streams finished\n"),
 }
+USE_THE_CARD = "import acl_guard as ag\nwith ag.Device(0), ag.Stream(): pass"
+
+
+def on_simulator(settings):
+    return {"ACL_GUARD_RUNTIME": "sim", "ACL_GUARD_SIM": settings}
 
 
 def settings_of(name):
@@ -23,14 +30,19 @@ def settings_of(name):
 
 
 def run(name, folder):
-    """A busy machine may take longer than `reclaim` to restart. Then it is given a longer one."""
     settings = settings_of(name).replace("=/tmp/", f"={folder}/")
-    for longer in ("", ",reclaim=30"):
-        variables = {"ACL_GUARD_RUNTIME": "sim", "ACL_GUARD_SIM": settings + longer}
-        done = execute(sys.executable, FOLDER / f"{name}.py", **variables)
-        if done.stderr or "reclaim" not in settings:
-            break
-    return done
+    command = [sys.executable, FOLDER / f"{name}.py"]
+    done = execute(*command, **on_simulator(settings))
+    if done.stderr or "reclaim" not in settings:
+        return done
+    # The restart took longer than `reclaim`. So hold the streams until it has complained.
+    environment = os.environ | on_simulator(f"{settings},reclaim=3600")
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as job:
+        complaint = job.stderr.readline()
+        execute(sys.executable, "-c", USE_THE_CARD, **on_simulator(f"{settings},reclaim=0"))
+        errors, output = complaint + job.stderr.read(), job.stdout.read()
+    return subprocess.CompletedProcess(command, job.returncode, output, errors)
 
 
 def test_every_example_is_run():

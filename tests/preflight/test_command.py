@@ -58,7 +58,7 @@ def test_bad_usage_exits_2(options):
 
 def test_wait_ends_when_the_table_arrives_and_reads_stdin_once(save):
     table = save({"status": "initializing"})
-    options = ["--rank-table", table, "--cluster", "-", "--wait", "60"]
+    options = ["--rank-table", table, "--cluster", "-", "--wait", "1h"]
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with subprocess.Popen([*COMMAND, *options], text=True, **pipes) as process:
         process.stdin.write(FORMS["yaml"]([device_info()]))

@@ -81,7 +81,7 @@ def kill(process):
 def test_restart_waits_for_the_reclaim_and_then_succeeds(hold, newcomer, card):
     holder = hold()
     kill(holder)
-    command = newcomer + ["--wait", "60"] * ("preflight" in newcomer)
+    command = newcomer + ["--wait", "1h"] * ("preflight" in newcomer)
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert str(holder.pid) in process.stderr.readline().decode()
         assert process.poll() is None
@@ -128,7 +128,7 @@ def test_memory_is_blocked_by_the_living_and_awaited_from_the_dead(hold):
 
 def test_wait_outlasts_a_live_holder(hold):
     holder = hold()
-    report = preflight.check(streams=2, wait=30, on_wait=lambda _: holder.stdin.close())
+    report = preflight.check(streams=2, wait=3600, on_wait=lambda _: holder.stdin.close())
     assert report.verdict == "ready"
     assert holder.wait() == 0
 

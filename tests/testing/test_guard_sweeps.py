@@ -11,14 +11,15 @@ import acl_guard as ag
 from acl_guard import testing
 
 DATA = np.arange(16, dtype=np.uint8)
+HOUR = 3600  # Takes the paths that have a timeout, and never expires.
 
 
 def devices():
     with ag.Device(0) as device, device.current(), ag.Context(device) as context:
         with context.current(), ag.Stream(device=context):
-            context.synchronize(timeout=10)
+            context.synchronize(timeout=HOUR)
         device.memory_info()
-        device.synchronize(timeout=10)
+        device.synchronize(timeout=HOUR)
 
 
 def memory():
@@ -42,7 +43,7 @@ def streams():
             borrowed.wait_stream(second)
         first.query()
         asyncio.run(first.done())
-        second.synchronize(timeout=10)
+        second.synchronize(timeout=HOUR)
 
 
 def events():
@@ -53,16 +54,16 @@ def events():
                 second.wait_event(start)
                 end.record(second)
                 end.query()
-            end.synchronize(timeout=10)
+            end.synchronize(timeout=HOUR)
             start.elapsed_time(end)
             start.reset(first)
-        second.synchronize(timeout=10)
+        second.synchronize(timeout=HOUR)
 
 
 def pools():
     with ag.Device(0), ag.Stream() as first, ag.Stream() as second, ag.EventPool(2) as own:
         for pool in (own, own, own, ag.EventPool.default()):
-            with pool.lease(timeout=10) as event:
+            with pool.lease(timeout=HOUR) as event:
                 event.record(first)
                 second.wait_event(event)
                 event.record(second)

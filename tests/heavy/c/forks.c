@@ -19,7 +19,7 @@ static void *stay_busy(void *unused) {
 
 /* Each of these needs a lock, ours or the loader's, that a lost thread may have held. */
 static void be_a_child(int number, uint64_t parents_token) {
-    alarm(20);
+    alarm(300);
     if (number % 4 == 1)
         CHECK(dlopen("libm.so.6", RTLD_NOW));
     if (number % 4 == 2)

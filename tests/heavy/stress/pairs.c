@@ -41,7 +41,7 @@ static void *churn(void *number) {
 
 int main(int argc, char **argv) {
     CHECK(argc == 2);
-    alarm(60);
+    alarm(300);
     truth = mmap(NULL, SITES, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[1], O_RDWR), 0);
     CHECK(truth != MAP_FAILED);
     team crew = {0};

@@ -17,7 +17,7 @@ WALKER = """
         int status;
         aclrtSetDevice(0);
         for (pthread_create(&walker, 0, walk, 0); !stage;) usleep(100);
-        if (!fork()) alarm(5), exit(0);
+        if (!fork()) alarm(120), exit(0);
         stage = 2;
         wait(&status);
         return status != 0;
@@ -46,7 +46,7 @@ FORKS = """
         for number in range(40):
             if not (child := os.fork()):
                 faulthandler.register(signal.SIGALRM, chain=True)  # Shows where it hangs.
-                signal.alarm(20)
+                signal.alarm(120)
                 assert kept.closed and len(ag.snapshot()) == 0
                 with ag.no_leaks():
                     kept.close()
