@@ -239,7 +239,7 @@ def test_only_a_success_of_that_kind_on_that_device_is_a_recovery(
 RANDOM_ORDERINGS = """
 import acl, collections, dataclasses, json, os, random, sys
 import acl_guard
-from internals import diagnose
+from commands import json_of
 acl.init()
 acl.rt.set_device(0)
 chance, outcomes = random.Random(7), collections.Counter()
@@ -260,8 +260,10 @@ for _ in range(int(os.environ["ROUNDS"])):
     calls = tuple(dataclasses.replace(call, in_flight=True, started=0) for call in seen.calls)
     # What the ledger held during that last call, before it could learn how the call ended.
     ops = seen.stream_ops if hung else seen.stream_ops[:-1]
-    first = diagnose([dataclasses.replace(seen, calls=calls, stream_ops=ops)]).first
-    verdict = "unexplained" if first.cause == "blocked-in-runtime" else first.certainty
+    dataclasses.replace(seen, calls=calls, stream_ops=ops).dump(os.environ["DUMP"])
+    report = json_of("doctor", os.environ["DUMP"])
+    os.unlink(os.environ["DUMP"])
+    verdict = "unexplained" if report["cause"] == "blocked-in-runtime" else report["certainty"]
     outcomes[f"{'hung' if hung else 'passed'}, {verdict}"] += 1
     for stream in streams:
         acl.rt.destroy_stream_force(stream)
@@ -272,7 +274,9 @@ print(json.dumps(outcomes), file=sys.stderr)
 
 
 def test_verdicts_on_random_orderings_agree_with_what_the_simulator_does(start, tmp_path):
-    start(RANDOM_ORDERINGS, ROUNDS="300", PYTHONPATH=str(SUPPORT)).wait()
+    start(
+        RANDOM_ORDERINGS, ROUNDS="300", DUMP=str(tmp_path / "dump"), PYTHONPATH=str(SUPPORT)
+    ).wait()
     outcomes = json.loads((tmp_path / "stderr").read_text().splitlines()[0])
     assert outcomes.keys() >= {"hung, known", "passed, unexplained"}
     assert outcomes.keys().isdisjoint({"hung, unexplained", "passed, known"}), outcomes
