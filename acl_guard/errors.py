@@ -71,6 +71,13 @@ class LeakError(AclGuardError, AssertionError):
         self.findings = list(findings)
 
 
+def log_warning(message: str) -> None:
+    """Say something that cannot be raised."""
+    import logging
+
+    logging.getLogger("acl_guard").warning("%s", message)
+
+
 def code_name(code: int) -> str:
     """The vendor's name for an error code, such as `ACL_ERROR_RT_CONTEXT_NULL` for 107002."""
     return _code_names().get(code, "UNKNOWN")

@@ -7,11 +7,11 @@ import types
 import warnings
 from typing import Any, ClassVar, NoReturn
 
-from acl_guard.errors import ClosedError, InputTypeError
+from acl_guard.errors import ClosedError, InputTypeError, log_warning
 from acl_guard.guards import _lifetime, _reaper
-from acl_guard.guards._deadline import CLOSE_SECONDS, for_close
-from acl_guard.guards._errors import failure, log_warning
 from acl_guard.runtime import loader, tokens
+from acl_guard.runtime.deadline import CLOSE_SECONDS, for_close
+from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import Flag, Status
 
 Request = tuple[int, int, int, int, int]
@@ -118,10 +118,3 @@ class Guard(tokens.Handle):
         if tokens.slot(self._token).flags & Flag.GUARDED:  # Or it is the program's again.
             tokens.flag(self._token, Flag.DROPPED, 0)
         _reaper.release_later(self._token)
-
-
-def token_or_raise(result: int, doing: str) -> int:
-    """What one of the core's functions returned, if that is a token."""
-    if result < 0:
-        raise failure(-result, doing)
-    return result

@@ -10,11 +10,11 @@ from acl_guard import arrays
 from acl_guard.arguments import as_handle, whole_number
 from acl_guard.errors import InputError, InputTypeError
 from acl_guard.guards import _copies, _lifetime, _reaper, _state
-from acl_guard.guards._base import Guard, Request, token_or_raise
-from acl_guard.guards._deadline import Deadline, for_close
-from acl_guard.guards._errors import failure
+from acl_guard.guards._base import Guard, Request
 from acl_guard.guards._streams import StreamLike, open_work_of, work_of
 from acl_guard.runtime import loader, tokens
+from acl_guard.runtime.deadline import Deadline, for_close
+from acl_guard.runtime.failures import failure, token_or_raise
 from acl_guard.runtime.tables import ROWS, Flag
 from acl_guard.units import format_size
 
@@ -114,7 +114,7 @@ class Buffer(Guard):
 
     def record_stream(self, stream: StreamLike) -> None:
         """Say that kernels on `stream` use this, so that closing and plain copies wait for them."""
-        _state.add_recorded_stream(self._as_side()[0], open_work_of(stream))
+        _state.add_stream(self._as_side()[0], open_work_of(stream), is_recorded=True)
         self._handle()  # Afterwards, as a close on another thread may have missed it.
 
     def __getitem__(self: _Self, where: slice) -> _Self:

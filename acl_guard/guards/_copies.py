@@ -9,16 +9,15 @@ from typing import Any
 from acl_guard import arrays
 from acl_guard.errors import InputError
 from acl_guard.guards import _state
-from acl_guard.guards._deadline import FOREVER
-from acl_guard.guards._errors import failure
 from acl_guard.guards._work import Work, tick
 from acl_guard.runtime import calls, tokens
+from acl_guard.runtime.deadline import FOREVER
+from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import Feature, Flag
 
 Side = tuple[int, int, int, int, object]
 """A token, or 0; an offset from its handle; a size; 1 on a device; what queued work must keep."""
 
-_NO_SIDE: Side = (0, 0, 0, 0, None)
 _WITHIN_HOST, _WITHIN_DEVICE = 0, 3
 _OLD_ALIGNMENT = 64
 
@@ -30,16 +29,16 @@ def copy(dst: Side, src: Side, work: Work | None) -> None:
     if nbytes > room:
         raise _no_fit(nbytes, room)
     direction = to_device | from_device << 1
-    arguments = to, to_offset, source, offset, nbytes, direction
     # PCIe cards refuse to queue a copy within the host.
     if work and direction != _WITHIN_HOST and (direction != _WITHIN_DEVICE or _may_queue(dst, src)):
+        arguments = to, to_offset, source, offset, nbytes, direction, work.token
         status = _queue(tokens.copy, arguments, dst, src, work)
     else:
         if work:
             work.synchronize(FOREVER)
         if _state.find(to) or _state.find(source):
             wait_for(to, source)
-        status = tokens.copy(*arguments, 0)
+        status = tokens.copy(to, to_offset, source, offset, nbytes, direction, 0)
     if status:
         raise failure(status, "copy")
 
@@ -48,7 +47,7 @@ def fill(side: Side, byte: int, work: Work | None) -> None:
     """Set every byte of a side, now or on a stream."""
     token, offset, nbytes, _, _ = side
     if work:
-        status = _queue(tokens.fill, (token, offset, byte, nbytes), side, _NO_SIDE, work)
+        status = _queue(tokens.fill, (token, offset, byte, nbytes, work.token), side, side, work)
     else:
         wait_for(token)
         status = tokens.fill(token, offset, byte, nbytes, 0)
@@ -102,14 +101,17 @@ def _no_fit(nbytes: int, room: int) -> InputError:
 def _queue(
     operation: Callable[..., int], arguments: tuple[int, ...], dst: Side, src: Side, work: Work
 ) -> int:
+    to, source, marks = dst[0], src[0], work.marks
     keeps = dst[4] is not None or src[4] is not None
     if keeps:
         work.limit_kept()
     with work.lock:
-        dst_marks, src_marks = _state.marks_of(dst[0], work), _state.marks_of(src[0], work)
-        kept = work.keep_alive((dst[4], src[4]), src[2] or dst[2]) if keeps else [0]
+        if to not in marks or source not in marks:
+            for token in filter(None, (to, source)):
+                _state.add_stream(token, work, is_recorded=False)
+        kept = work.keep_alive((dst[4], src[4]), src[2]) if keeps else [0]
         try:
-            dst_marks[work] = src_marks[work] = math.inf  # Until the runtime has it.
-            return operation(*arguments, work.token)
+            marks[to] = marks[source] = math.inf  # Until the runtime has it.
+            return operation(*arguments)
         finally:
-            dst_marks[work] = src_marks[work] = kept[0] = work.queued = tick()
+            marks[to] = marks[source] = kept[0] = tick()

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable
 
 from acl_guard import frameworks
-from acl_guard.errors import InputError, MisuseError
-from acl_guard.guards import _contexts, _lifetime, _reaper, _state, _teardown
-from acl_guard.guards._contexts import Bound, ContextRef
-from acl_guard.guards._deadline import NOW, Deadline, for_close
-from acl_guard.guards._errors import ensure, failure, log_warning
+from acl_guard.errors import InputError, MisuseError, log_warning
+from acl_guard.guards import _lifetime, _reaper, _state, _teardown
 from acl_guard.ledger import folder
-from acl_guard.runtime import calls, ledger, loader, threads, tokens
+from acl_guard.runtime import calls, contexts, ledger, loader, threads, tokens
+from acl_guard.runtime.contexts import Bound, ContextRef
+from acl_guard.runtime.deadline import NOW, Deadline, for_close
+from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.process import ProcessLocal
 from acl_guard.runtime.tables import FUNCTIONS, Code, Feature, Flag
 
@@ -62,7 +62,7 @@ def default_context(index: int) -> ContextRef:
     states = ledger.own_header().devices
     if index >= len(states) or not (states[index].set_count and states[index].default_context):
         raise InputError(f"Device {index} is not open. Open it first, with `Device({index})`.")
-    return _contexts.of_handle(states[index].default_context)
+    return contexts.of_handle(states[index].default_context)
 
 
 def attach(index: int, user: object, busy_timeout: float) -> Binding:
@@ -83,7 +83,7 @@ def attach(index: int, user: object, busy_timeout: float) -> Binding:
                 retry(
                     lambda: -calls.call("aclrtSetDevice", index), status, doing, index, busy_timeout
                 )
-            binding = _devices.bindings[index] = Binding(_contexts.required(doing))
+            binding = _devices.bindings[index] = Binding(contexts.required(doing))
         calls.drop_unread_error_text()
         binding.users[user], binding.wants_reset = busy_timeout, False
         return binding

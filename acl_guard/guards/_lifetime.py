@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from acl_guard.errors import AclError, AclTimeoutError
 from acl_guard.guards import _state
-from acl_guard.guards._deadline import CLOSE_SECONDS, GRACE_SECONDS, Deadline, for_close
-from acl_guard.guards._errors import ensure, failure
 from acl_guard.guards._work import Work
 from acl_guard.runtime import calls, tokens
+from acl_guard.runtime.deadline import CLOSE_SECONDS, GRACE_SECONDS, Deadline, for_close
+from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import KIND_ROWS, Flag, Kind, Status
 
 

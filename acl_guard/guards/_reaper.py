@@ -10,19 +10,18 @@ from _queue import Empty, SimpleQueue  # gevent replaces those in `queue`.
 from collections import deque
 from collections.abc import Callable
 
-from acl_guard.errors import AclTimeoutError
+from acl_guard.errors import AclTimeoutError, log_warning
 from acl_guard.guards import _lifetime, _state
-from acl_guard.guards._deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
-from acl_guard.guards._errors import failure, log_warning
-from acl_guard.guards._work import Work, tick
+from acl_guard.guards._work import Work, is_empty, tick
 from acl_guard.runtime import calls, threads, tokens
+from acl_guard.runtime.deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
+from acl_guard.runtime.failures import failure
 from acl_guard.runtime.process import ProcessLocal, lazy
 from acl_guard.runtime.tables import FUNCTIONS, EventFlag, Flag, Status
 from acl_guard.scopes import blocks
 
 _DRAIN_SECONDS = 1.0
-_CREATE_EVENT, _RECORD_EVENT = FUNCTIONS["aclrtCreateEventWithFlag"], FUNCTIONS["aclrtRecordEvent"]
-_QUERY_STREAM = FUNCTIONS["aclrtStreamQuery"]
+_CREATE_EVENT = FUNCTIONS["aclrtCreateEventWithFlag"]
 
 after_release: list[Callable[[], None]] = []
 """Called when some of these releases have been done."""
@@ -40,9 +39,7 @@ class _Job:
         work = _state.work_of(self.token)
         end = work.end()
         # A dropped stream has no owner to take an error from, so an idle one needs no fence.
-        if tokens.is_capturing(self.token) or tokens.order(_QUERY_STREAM, 0, self.token):
-            return {work: end}
-        return {}
+        return {work: end} if tokens.is_capturing(self.token) or not is_empty(self.token) else {}
 
 
 class _Blocked:
@@ -82,10 +79,8 @@ class _Blocked:
         tokens.release(fence)
 
     def _record(self, fence: int) -> None:
-        if status := tokens.order(_RECORD_EVENT, fence, self.work.token):
-            self.close(status)
-        else:
-            tokens.flag(fence, Flag.AWAITABLE, 0)
+        if status := tokens.hand_off(fence, self.work.token, 0):
+            self.close(0 if status == Status.CAPTURED else status)
 
 
 class _Reaper(ProcessLocal):
@@ -194,5 +189,5 @@ def _give_up(job: _Job, error: Exception) -> None:
 
 def _release_idle(token: int, deadline: Deadline) -> None:
     if record := _state.find(token):
-        record.recorded_streams.clear()
+        record.streams.update(dict.fromkeys(record.streams, False))
     _lifetime.release(token, deadline)

@@ -9,9 +9,9 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from acl_guard.guards._deadline import Deadline
 from acl_guard.guards._work import Work
 from acl_guard.runtime import tokens
+from acl_guard.runtime.deadline import Deadline
 from acl_guard.runtime.process import ProcessLocal
 from acl_guard.runtime.tables import Flag
 
@@ -27,10 +27,8 @@ class Record:
     """A weak reference to a stream's progress, which may be keeping a framework's stream alive."""
 
     def __init__(self) -> None:
-        self.marks: dict[Work, float] = {}
-        """For each stream, the tick of the latest operation on this memory that guards queued."""
-        self.recorded_streams: set[Work] = set()
-        """Those from `record_stream`, which may be using it at any time."""
+        self.streams: dict[Work, bool] = {}
+        """Those that have used it. True for one from `record_stream`, which may at any time."""
         self.views: set[weakref.ref[object]] = set()
         """One for each numpy array that was made over this pinned memory, and is alive."""
 
@@ -64,7 +62,9 @@ def record_of(token: int) -> Record:
 
 def forget(token: int) -> None:
     """Drop the record of a handle that is gone."""
-    _records.by_token.pop(token, None)
+    if record := _records.by_token.pop(token, None):
+        for work in list(record.streams):
+            work.marks.pop(token, None)
 
 
 def work_of(stream: int) -> Work:
@@ -76,29 +76,20 @@ def work_of(stream: int) -> Work:
         return work
 
 
-def marks_of(token: int, work: Work) -> dict[Work, float]:
-    """The marks of some memory, for a caller that is about to queue an operation on it."""
-    marks = (_records.by_token.get(token) or record_of(token)).marks if token else {}
-    if marks and work not in marks:  # A long-lived buffer may see many streams come and go.
-        for ended in [old for old in list(marks) if _has_ended(old.token)]:
-            marks.pop(ended, None)
-    return marks
-
-
-def add_recorded_stream(token: int, work: Work) -> None:
-    """Note that kernels on a stream may use some memory from now on."""
-    streams = record_of(token).recorded_streams
-    if work not in streams:
-        streams.difference_update([old for old in list(streams) if _has_ended(old.token)])
-        streams.add(work)
+def add_stream(token: int, work: Work, *, is_recorded: bool) -> None:
+    """Note that a stream uses some memory: in what guards queue, or if recorded, in any kernel."""
+    streams = record_of(token).streams
+    if work not in streams:  # A long-lived buffer may see many streams come and go.
+        for ended in [old for old in list(streams) if _has_ended(old.token)]:
+            streams.pop(ended, None)
+    if is_recorded or work not in streams:
+        streams[work] = is_recorded
 
 
 def awaited(token: int) -> list[Work]:
     """The streams that may still be using some memory."""
-    if not (record := _records.by_token.get(token)):
-        return []
-    marked = (work for work, mark in record.marks.copy().items() if mark > work.finished)
-    return list(record.recorded_streams.union(marked))
+    streams = record.streams.copy() if (record := find(token)) else {}
+    return [work for work in streams if streams[work] or work.marks.get(token, 0) > work.finished]
 
 
 def is_viewed(token: int) -> bool:

@@ -8,10 +8,10 @@ from acl_guard import frameworks
 from acl_guard.arguments import as_handle
 from acl_guard.errors import InputTypeError
 from acl_guard.guards import _state
-from acl_guard.guards._base import Guard, token_or_raise
-from acl_guard.guards._errors import ensure
+from acl_guard.guards._base import Guard
 from acl_guard.guards._work import Work
 from acl_guard.runtime import loader, tokens
+from acl_guard.runtime.failures import ensure, token_or_raise
 from acl_guard.runtime.tables import KINDS, Status
 
 

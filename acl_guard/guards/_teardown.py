@@ -5,14 +5,13 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 
-from acl_guard.errors import AclTimeoutError
+from acl_guard.errors import AclTimeoutError, log_warning
 from acl_guard.guards import _lifetime, _state
-from acl_guard.guards._contexts import ContextRef
-from acl_guard.guards._deadline import Deadline
-from acl_guard.guards._errors import log_warning
 from acl_guard.guards._events import pools
 from acl_guard.guards._work import Work
 from acl_guard.runtime import calls, tokens
+from acl_guard.runtime.contexts import ContextRef
+from acl_guard.runtime.deadline import Deadline
 from acl_guard.runtime.tables import KINDS, NO_DEVICE, Feature, Flag
 
 

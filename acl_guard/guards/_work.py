@@ -13,10 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 from acl_guard.errors import AclGuardError
-from acl_guard.guards._deadline import FOREVER, NAP_SECONDS, SLICE_SECONDS, Deadline
-from acl_guard.guards._errors import failure
-from acl_guard.runtime import threads, tokens
-from acl_guard.runtime.tables import Status
+from acl_guard.runtime import calls, threads, tokens
+from acl_guard.runtime.deadline import FOREVER, NAP_SECONDS, SLICE_SECONDS, Deadline
+from acl_guard.runtime.failures import failure
+from acl_guard.runtime.tables import FUNCTIONS, Status
 
 _SPIN_SECONDS = 0.00005
 _MOST_KEPT, _MOST_KEPT_BYTES = 1024, 256 << 20
@@ -34,8 +34,8 @@ class Work:
 
     def __init__(self, token: int) -> None:
         self.token, self.context = token, tokens.context_of(token)
-        self.queued = 0
-        """The tick of the latest operation that guards queued."""
+        self.marks: dict[int, float] = {0: 0}
+        """For each memory's token, or 0, the tick of the latest operation that guards queued."""
         self.finished = 0
         """All that the runtime had at this tick has run."""
         self.lock = threading.RLock()
@@ -166,3 +166,11 @@ class Work:
         else:
             self.note_progress(began)
         return True
+
+
+def is_empty(stream: int) -> bool:
+    """Whether a stream is known to have nothing queued. This does not wait for it."""
+    status = tokens.order(FUNCTIONS["aclrtStreamQuery"], 0, stream)
+    if status not in (0, Status.PENDING, Status.CLOSED, Status.MISSING):
+        calls.forget_failure()
+    return status in (0, Status.CLOSED)

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
 from acl_guard.arguments import as_seconds, whole_number
-from acl_guard.guards import _contexts, _devices, _lifetime, _reaper, _state, _teardown
+from acl_guard.guards import _devices, _lifetime, _reaper, _state, _teardown
 from acl_guard.guards._base import Guard, Request
-from acl_guard.guards._contexts import Bound, ContextRef
-from acl_guard.guards._deadline import Deadline, for_close
-from acl_guard.guards._errors import ensure
-from acl_guard.runtime import calls, loader, tokens
+from acl_guard.runtime import calls, contexts, loader, tokens
 from acl_guard.runtime.chips import Limits
+from acl_guard.runtime.contexts import Bound, ContextRef
+from acl_guard.runtime.deadline import Deadline, for_close
+from acl_guard.runtime.failures import ensure
 from acl_guard.runtime.tables import FUNCTIONS, Flag
 
 _Self = TypeVar("_Self", bound="_Place")
@@ -49,7 +49,7 @@ class _Place(Guard):
         return Bound(context_of(self), self)
 
     def __enter__(self: _Self) -> _Self:
-        if (now := _contexts.current()) != context_of(self):
+        if (now := contexts.current()) != context_of(self):
             self._earlier[threading.get_ident()] = now
             self._context.make_current()
         return self
@@ -58,18 +58,18 @@ class _Place(Guard):
         try:
             super().__exit__(*exc_info)
         finally:
-            _contexts.restore(self._earlier.pop(threading.get_ident(), None))
+            contexts.restore(self._earlier.pop(threading.get_ident(), None))
 
     def _release(self, timeout: float | None) -> None:
         """A thread that was bound to this goes back to what it had before."""
         deadline = for_close(timeout)
-        after = _contexts.current() if self._context.is_alive else None
+        after = contexts.current() if self._context.is_alive else None
         if after == self._context:
             after = self._earlier.get(threading.get_ident())
         try:
             self._tear_down(deadline)
         finally:
-            _contexts.restore(after)
+            contexts.restore(after)
 
     def _tear_down(self, deadline: Deadline) -> None:
         raise NotImplementedError
@@ -98,7 +98,7 @@ class Device(_Place):
     def __init__(self, index: int = 0, busy_timeout: float | None = _devices.BUSY_SECONDS) -> None:
         index = whole_number(index, "A device's index", 2**31 - 1)
         seconds = as_seconds(busy_timeout)
-        self._earlier = {threading.get_ident(): _contexts.current()}
+        self._earlier = {threading.get_ident(): contexts.current()}
         self._stack, self._user = tokens.stack(), object()
         self._binding: _devices.Binding | None = _devices.attach(index, self._user, seconds)
         """None once a close has succeeded."""
@@ -120,7 +120,7 @@ class Device(_Place):
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all work in the device's default context, and in each `Context` on it."""
         handles = filter(None, map(tokens.handle, _teardown.contexts_on(self.index)))
-        _synchronize([context_of(self), *map(_contexts.of_handle, handles)], Deadline(timeout))
+        _synchronize([context_of(self), *map(contexts.of_handle, handles)], Deadline(timeout))
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}Device {self.index}>"
@@ -154,10 +154,10 @@ class Context(_Place):
     """
 
     def __init__(self, device: Device | int | None = None) -> None:
-        self._earlier = {threading.get_ident(): _contexts.current()}
+        self._earlier = {threading.get_ident(): contexts.current()}
         with Bound(place := context_of(device)):
             self._acquire(FUNCTIONS["aclrtCreateContext"], place.device)
-            self._context = _contexts.required("create a context")
+            self._context = contexts.required("create a context")
         _state.record_of(self._token).release = functools.partial(_end, self._token, self._context)
         self._context.make_current()
 
@@ -181,7 +181,7 @@ class Context(_Place):
         """While a thread or a guard is using it, it is left for its `Device` to close."""
         context = self._context
         if context.is_alive and (
-            _contexts.current() == context or _teardown.guards_in(context, whole_device=False)
+            contexts.current() == context or _teardown.guards_in(context, whole_device=False)
         ):
             tokens.flag(self._token, Flag.DROPPED, 0)
         else:
@@ -199,7 +199,7 @@ def context_of(device: _Place | int | None) -> ContextRef:
             raise device._closed_error()
         return device._context
     if device is None:
-        return _contexts.required("use the current device")
+        return contexts.required("use the current device")
     return _devices.default_context(whole_number(device, "device=, if not a Device or a Context,"))
 
 

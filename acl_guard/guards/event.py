@@ -8,17 +8,17 @@ from typing import NamedTuple
 
 from acl_guard.arguments import as_seconds, whole_number
 from acl_guard.errors import AclError, InputError, InputTypeError, MisuseError
-from acl_guard.guards import _contexts, _reaper
+from acl_guard.guards import _reaper
 from acl_guard.guards._base import Guard
-from acl_guard.guards._deadline import CLOSE_SECONDS, SLICE_SECONDS, Deadline, for_close
-from acl_guard.guards._errors import ensure, failure
 from acl_guard.guards._events import pools
 from acl_guard.guards._events.lease import RECORDING, WAITING, Lease
 from acl_guard.guards._events.pool import LEASE_SECONDS, IdDeadline, Pool
 from acl_guard.guards._events.protocols import ExProtocol
 from acl_guard.guards._streams import StreamLike, open_work_of, work_of
 from acl_guard.guards.device import Where, context_of, place_of
-from acl_guard.runtime import calls, loader, tokens
+from acl_guard.runtime import calls, contexts, loader, tokens
+from acl_guard.runtime.deadline import CLOSE_SECONDS, SLICE_SECONDS, Deadline, for_close
+from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import Code, EventFlag, Feature, Flag, Status
 
 _DEFERRED_DESTROY, _CREATE_EX = int(Feature.DEFERRED_DESTROY), ExProtocol.creator
@@ -78,7 +78,7 @@ class Event(Guard):
             if status == Status.CAPTURED:
                 return
             ensure(0 if status == Code.OUT_OF_EVENTS else status, RECORDING)
-            pool = pools.shared(_contexts.of_handle(producer.context))
+            pool = pools.shared(contexts.of_handle(producer.context))
             pool.recover(status, RECORDING, deadline := deadline or IdDeadline(timeout))
 
     def reset(self, stream: StreamLike | None = None) -> None:

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from acl_guard.errors import InputError, InputTypeError
-from acl_guard.guards import _contexts, _lifetime, _state
-from acl_guard.guards._base import Guard, token_or_raise
-from acl_guard.guards._contexts import Bound, ContextRef
-from acl_guard.guards._deadline import Deadline
-from acl_guard.guards._errors import code_failure
+from acl_guard.guards import _lifetime, _state
+from acl_guard.guards._base import Guard
 from acl_guard.guards._streams import StreamLike, open_work_of
-from acl_guard.runtime import calls, loader, tokens
+from acl_guard.runtime import calls, contexts, loader, tokens
+from acl_guard.runtime.contexts import Bound, ContextRef
+from acl_guard.runtime.deadline import Deadline
+from acl_guard.runtime.failures import from_code, token_or_raise
 from acl_guard.runtime.tables import KINDS, Flag
 
 _Handle = TypeVar("_Handle")
@@ -55,7 +55,7 @@ class Owned(Guard, Generic[_Handle]):
         loader.watch()
         number = getattr(handle, "value", handle)
         is_number = isinstance(number, (int, numbers.Integral)) and 0 <= int(number) < _NO_HANDLE
-        context = _contexts.current() if calls.offers("aclrtGetCurrentContext") else None
+        context = contexts.current() if calls.offers("aclrtGetCurrentContext") else None
         self._value = handle
         word = int(number) if is_number else _NO_HANDLE  # type: ignore[arg-type]
         token = tokens.own(KINDS.get(kind or "", 0), word, tokens.current_scope.get())
@@ -77,7 +77,7 @@ class Owned(Guard, Generic[_Handle]):
 
     def record_stream(self, stream: StreamLike) -> None:
         """Say that work on `stream` uses the handle, so that closing waits for that stream."""
-        _state.add_recorded_stream(self._token, open_work_of(stream))
+        _state.add_stream(self._token, open_work_of(stream), is_recorded=True)
         if self.closed:
             raise self._closed_error()
 
@@ -105,7 +105,7 @@ def _release_once(
                 block.enter_context(Bound(context))
             result = release()
             if type(result) is int and not 0 <= result < _LEAST_CODE and not _is_address(result):
-                raise code_failure(result, "release an owned handle")
+                raise from_code(result, "release an owned handle")
     finally:
         tokens.forget(token)
 
@@ -128,7 +128,7 @@ def check(result: Any) -> Any:
         loader.watch()
         if not values and _is_address(code):
             return code
-        raise code_failure(code, "complete an ACL call")
+        raise from_code(code, "complete an ACL call")
     return tuple(values) if len(values) > 1 else values[0] if values else None
 
 

@@ -6,10 +6,8 @@ import contextlib
 from typing import Any
 
 from acl_guard.arguments import as_seconds
-from acl_guard.guards import _contexts, _lifetime, _streams
+from acl_guard.guards import _lifetime, _streams
 from acl_guard.guards._base import Request
-from acl_guard.guards._deadline import FOREVER, NOW, SLICE_SECONDS, Deadline, for_close
-from acl_guard.guards._errors import failure
 from acl_guard.guards._events import pools
 from acl_guard.guards._events.pool import LEASE_SECONDS, Pool
 from acl_guard.guards._streams import BaseStream, open_work_of, work_of
@@ -17,6 +15,9 @@ from acl_guard.guards._streams import StreamLike as StreamLike
 from acl_guard.guards._work import Work
 from acl_guard.guards.device import Where, place_of, retry_for_streams
 from acl_guard.guards.event import Event, make_wait
+from acl_guard.runtime import contexts
+from acl_guard.runtime.deadline import FOREVER, NOW, SLICE_SECONDS, Deadline, for_close
+from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import FUNCTIONS, Status
 
 
@@ -98,7 +99,7 @@ class Stream(BaseStream):
         producer, waiter = open_work_of(other), open_work_of(self)
         if producer.context != waiter.context:
             raise failure(Status.OTHER_CONTEXT, "make one stream wait for another")
-        pool = pools.shared(_contexts.of_handle(waiter.context))
+        pool = pools.shared(contexts.of_handle(waiter.context))
         for stream, work in ((other, producer), (self, waiter)):
             if isinstance(stream, Stream) and not work.flush:
                 stream._link = pool, work.token
@@ -111,7 +112,7 @@ class Stream(BaseStream):
         self._link, deadline = None, for_close(timeout)
         if not self._is_borrowed:
             _lifetime.release(self._token, deadline)
-        elif self._work and self._work.queued > self._work.finished:
+        elif self._work and max(self._work.marks.values()) > self._work.finished:
             _lifetime.finish([self._work], deadline)
         self._work = None
 

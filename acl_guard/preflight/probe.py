@@ -9,7 +9,6 @@ import time
 from collections import Counter
 
 from acl_guard import errors
-from acl_guard.guards._errors import ensure
 from acl_guard.guards.device import Device
 from acl_guard.guards.memory import DeviceBuffer
 from acl_guard.guards.stream import Stream
@@ -18,6 +17,7 @@ from acl_guard.preflight.device import Needs
 from acl_guard.preflight.results import Verdict, counted
 from acl_guard.report import holders
 from acl_guard.runtime import calls, loader
+from acl_guard.runtime.failures import ensure
 from acl_guard.runtime.tables import Code, EventFlag, resource_behind
 from acl_guard.units import format_size
 

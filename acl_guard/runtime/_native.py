@@ -9,6 +9,8 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from typing import Any
 
+from acl_guard.errors import log_warning
+
 CORE_NAME = "libacl_guard.so"
 
 
@@ -22,16 +24,12 @@ def _bind() -> tuple[Any, bool]:
     except ImportError:  # That core may lack one of our functions.
         if not _loaded_core():
             raise
-    import logging
-
     from _acl_guard.guest import _core as guest
 
-    logging.getLogger("acl_guard").warning(
-        "acl_guard: another version is tracking this process (%s). Guards work, but gates see "
-        "only guards, and that version's report knows nothing of `keep`, labels and pools. "
-        "Start the program with `%s -m acl_guard run`.",
-        _loaded_core(),
-        sys.executable,
+    log_warning(
+        f"acl_guard: another version is tracking this process ({_loaded_core()}). Guards work, but "
+        "gates see only guards, and that version's report knows nothing of `keep`, labels and "
+        f"pools. Start the program with `{sys.executable} -m acl_guard run`."
     )
     return guest, True
 

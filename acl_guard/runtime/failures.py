@@ -8,8 +8,9 @@ from acl_guard import errors
 from acl_guard.runtime import calls
 from acl_guard.runtime.tables import Code, Resource, Status, resource_behind
 
-Holders = Callable[[Resource, str], tuple[list[str], str]]
-"""For what a function ran out of: lines that say who holds it, and any better advice."""
+holders: Callable[[Resource, str], tuple[list[str], str]] | None = None
+"""For what a function ran out of: lines that say who holds it, and any better advice. Only a
+higher layer can read the ledger, so `guards` sets this."""
 
 _TIMEOUTS = (Code.WAIT_TIMEOUT, Code.STREAM_TIMEOUT, Code.EVENT_TIMEOUT)
 _ADVICE: dict[int, str] = {
@@ -78,7 +79,20 @@ _REFUSALS: dict[int, tuple[type[errors.AclGuardError], str]] = {
 }
 
 
-def from_status(status: int, doing: str, function: str, holders: Holders) -> errors.AclGuardError:
+def ensure(status: int, doing: str, function: str = "") -> None:
+    """Raise the error for `status`, unless it is 0."""
+    if status:
+        raise failure(status, doing, function)
+
+
+def token_or_raise(result: int, doing: str) -> int:
+    """What one of the core's functions returned, if that is a token and not a negated status."""
+    if result < 0:
+        raise failure(-result, doing)
+    return result
+
+
+def failure(status: int, doing: str, function: str = "") -> errors.AclGuardError:
     """The error for a status from the core or the runtime. `doing` completes "Cannot ..."."""
     function = function or calls.failed_function(status)
     if status in _REFUSALS:
@@ -90,10 +104,10 @@ def from_status(status: int, doing: str, function: str, holders: Holders) -> err
     if status == Status.NO_ROOM:
         message = f"Cannot {doing}: there is no host memory left for acl_guard's ledger."
         return errors.OutOfMemoryError(message, int(Code.BAD_ALLOC))
-    return from_code(status, doing, function, holders)
+    return from_code(status, doing, function)
 
 
-def from_code(code: int, doing: str, function: str, holders: Holders) -> errors.AclError:
+def from_code(code: int, doing: str, function: str = "") -> errors.AclError:
     """The error for one of the runtime's codes, with the runtime's own text."""
     function = function or calls.failed_function(code)
     said = calls.take_error_text().strip().splitlines()
@@ -103,7 +117,7 @@ def from_code(code: int, doing: str, function: str, holders: Holders) -> errors.
     resource = resource_behind(code, function)
     other = errors.AclTimeoutError if code in _TIMEOUTS else errors.AclError
     kind, advice = _SHORTAGES.get(resource, (other, _ADVICE.get(code, _SEE_THE_LOG)))
-    if resource:
+    if resource and holders:
         holdings, about_others = holders(resource, function)
         evidence += holdings
         advice = about_others or advice

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 
-from acl_guard.guards._errors import ensure, failure
 from acl_guard.guards._events import protocols
 from acl_guard.guards._events.pool import IdDeadline, Pool
 from acl_guard.guards._events.protocols import Use
 from acl_guard.guards._work import Work
 from acl_guard.runtime import tokens
+from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import Flag, Status
 
 RECORDING, WAITING = "record an event", "make a stream wait for an event"

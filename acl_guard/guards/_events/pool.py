@@ -15,12 +15,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 
 from acl_guard.errors import AclGuardError
-from acl_guard.guards._contexts import Bound, ContextRef
-from acl_guard.guards._deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
-from acl_guard.guards._errors import failure
 from acl_guard.guards._events import protocols
 from acl_guard.guards._events.protocols import Check, ExProtocol, FlagProtocol, Protocol, Use
 from acl_guard.runtime import calls, ledger, threads, tokens
+from acl_guard.runtime.contexts import Bound, ContextRef
+from acl_guard.runtime.deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
+from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import Code, Feature, Status
 
 LEASE_SECONDS = 30

@@ -6,9 +6,9 @@ import functools
 import math
 import threading
 
-from acl_guard.guards._contexts import ContextRef
 from acl_guard.guards._events.pool import Pool
 from acl_guard.runtime import loader
+from acl_guard.runtime.contexts import ContextRef
 from acl_guard.runtime.process import ProcessLocal
 from acl_guard.runtime.tables import EventFlag
 

@@ -9,12 +9,12 @@ its waits have run, and then a reset is known to have run too.
 
 from __future__ import annotations
 
-from acl_guard.errors import AclError
+from acl_guard.errors import AclError, log_warning
 from acl_guard.guards import _lifetime
-from acl_guard.guards._contexts import ContextRef
-from acl_guard.guards._deadline import CLOSE_SECONDS, Deadline
-from acl_guard.guards._errors import log_warning
+from acl_guard.guards._work import is_empty
 from acl_guard.runtime import calls, tokens
+from acl_guard.runtime.contexts import ContextRef
+from acl_guard.runtime.deadline import CLOSE_SECONDS, Deadline
 from acl_guard.runtime.tables import FUNCTIONS, EventFlag, Feature, Flag, Status
 from acl_guard.scopes import blocks
 
@@ -109,12 +109,12 @@ class Protocol:
     def has_finished(self, use: Use) -> bool:
         """Whether its work has run. With no fence to ask, only an empty stream shows that."""
         check = self.blocker(use)
-        return not check or (not check[1] and all(map(_is_empty, list(use.waiters))))
+        return not check or (not check[1] and all(map(is_empty, list(use.waiters))))
 
     def may_be_awaited(self, use: Use) -> bool:
         """Whether a stream behind a failed one still waits on events that must outlive that."""
         is_unsafe = use.is_dead and not self.defers_destroy and Status.CAPTURED not in use.errors
-        return is_unsafe and not all(map(_is_empty, list(use.waiters)))
+        return is_unsafe and not all(map(is_empty, list(use.waiters)))
 
     def may_destroy(self, use: Use) -> bool:
         """Whether the runtime lets its events be destroyed now."""
@@ -177,7 +177,7 @@ class ExProtocol(Protocol):
         checks = [
             (self.query, fence)
             for stream, fence in list(use.waiters.items())
-            if fence or tokens.handle(stream) or not _is_empty(stream)
+            if fence or tokens.handle(stream) or not is_empty(stream)
         ]
         # A wait that has run shows that the record has. After a failure there may be no wait.
         if use.must_destroy or not checks:
@@ -224,10 +224,3 @@ def destroy(token: int) -> None:
         _lifetime.destroy(token, Deadline(CLOSE_SECONDS))
     except AclError as error:
         log_warning(f"An event pool could not release one of its handles: {error}")
-
-
-def _is_empty(stream: int) -> bool:
-    status = tokens.order(FUNCTIONS["aclrtStreamQuery"], 0, stream)
-    if status not in (0, Status.PENDING, Status.CLOSED, Status.MISSING):
-        calls.forget_failure()
-    return status in (0, Status.CLOSED)

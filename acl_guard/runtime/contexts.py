@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Generic, NamedTuple, TypeVar
 
-from acl_guard.guards._base import token_or_raise
-from acl_guard.guards._errors import ensure, failure
 from acl_guard.runtime import calls, loader, tokens
+from acl_guard.runtime.failures import ensure, failure, token_or_raise
 from acl_guard.runtime.tables import KINDS, Code, Status
 
 _Value = TypeVar("_Value")
