@@ -169,7 +169,8 @@ enum ag_status {
     AG_ELSEWHERE = 8,      /* The stream is on another device than the memory. */
     AG_WRONG_KIND = 9,     /* The handle is live as something else. */
     AG_OTHER_CONTEXT = 10, /* An event and a stream belong to different contexts. */
-    AG_UNRECORDED = 11     /* The event to wait for is not AG_AWAITABLE. */
+    AG_UNRECORDED = 11,    /* The event to wait for is not AG_AWAITABLE. */
+    AG_UNUSUAL = 12        /* No call was made, as the notes of a lease cannot hold it. */
 };
 
 /* Call `function(&handle, a, b)` in the context of the token `place`, or if that is 0 in the
@@ -181,8 +182,12 @@ int64_t ag_guard_borrow(int kind, uint64_t handle);
 /* A token for a handle that Python will release. `kind` 0 is any whose handles are addresses. */
 int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope);
 /* Put the handle down to the caller's stack and `scope`. Returns a new token; the old one is stale.
- */
-int64_t ag_guard_transfer(uint64_t token, uint64_t scope);
+ * If `pool` is not 0, this is a lease from the pool of that number, and the core keeps notes of it. */
+int64_t ag_guard_transfer(uint64_t token, uint64_t scope, uint64_t pool);
+/* Take all the notes of a pool's leases, if they fit, and return how many words they have. Each is
+ * the event's token, the stream that recorded it and the stream that waited for it, or 0. One with
+ * only a waiter has ended, and its token is the pool's again. */
+size_t ag_guard_collect(uint64_t pool, uint64_t *words, size_t capacity);
 /* Exchange the events behind two tokens, unless one is AG_BUSY. Each keeps its site. */
 int ag_guard_swap(uint64_t token, uint64_t other);
 
@@ -227,6 +232,8 @@ int ag_guard_order(int function, uint64_t event, uint64_t stream);
 /* Record `event` on `producer`, then make `waiter` wait for it. Either may be 0. A record
  * by itself makes the event AG_AWAITABLE, which a wait by itself needs. */
 int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter);
+/* One of the two, as an event's guard asks for it: for a lease it is noted, or else AG_UNUSUAL. */
+int ag_guard_link(uint64_t event, uint64_t producer, uint64_t waiter);
 /* Whether work on the stream now goes into a graph. */
 bool ag_guard_is_capturing(uint64_t stream);
 /* Repeat a query of an event for up to `seconds`. Readers see the thread as blocked, from the first

@@ -1,4 +1,4 @@
-/* What guard_operation.c gives the rest of the guards' interface. */
+/* What the files of the guards' interface give each other. */
 #pragma once
 
 #include "watch.h"
@@ -24,6 +24,7 @@ typedef enum {
     PLAIN,
     QUEUEING, /* Work on the memory is being queued. */
     LINKING,  /* An event is being recorded or waited for. */
+    NOTING,   /* The same, and if the event is lent, that goes into its notes. */
     WAITING,  /* Also allowed on a closing handle, as closing has to wait too. */
     PEEKING,  /* The same, and over at once, so not worth a stack. */
 } operation_mode;
@@ -53,3 +54,8 @@ static inline uint64_t ag_guard_context(const ag_ledger *ledger, const ag_slot *
     const ag_device *device = &ledger->header->devices[slot->device];
     return device->set_count ? device->default_context : 0;
 }
+
+/* Note a lease's record or wait, unless that is AG_UNUSUAL. Needs the lock. */
+int ag_lease_note(ag_ledger *ledger, uint64_t token, uint64_t producer, uint64_t waiter);
+/* Give a usual lease back to its pool. Any other is AG_BUSY. Needs the lock. */
+int ag_lease_end(ag_ledger *ledger, ag_slot *slot);

@@ -103,10 +103,10 @@ bool ag_guard_is_capturing(uint64_t stream) {
     return is;
 }
 
-int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
+static int hand_off(uint64_t event, uint64_t producer, uint64_t waiter, operation_mode mode) {
     operation op;
     const uint64_t tokens[MOST_PINS] = {waiter, producer, event};
-    int status = ag_operation_begin(&op, tokens, LINKING);
+    int status = ag_operation_begin(&op, tokens, mode);
     if (status)
         return status;
     if (producer)
@@ -120,6 +120,14 @@ int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
         status = AG_CAPTURED;
     ag_operation_end(&op);
     return status;
+}
+
+int ag_guard_hand_off(uint64_t event, uint64_t producer, uint64_t waiter) {
+    return hand_off(event, producer, waiter, LINKING);
+}
+
+int ag_guard_link(uint64_t event, uint64_t producer, uint64_t waiter) {
+    return hand_off(event, producer, waiter, NOTING);
 }
 
 static void show_waiting(const operation *op, ag_function function) {

@@ -116,7 +116,7 @@ static bool is_elsewhere(const operation *op) {
 
 /* Why an operation's handles do not go together, or 0. Needs the lock. */
 static int mismatch(const operation *op, operation_mode mode) {
-    if (mode != LINKING)
+    if (mode != LINKING && mode != NOTING)
         return mode == QUEUEING && is_elsewhere(op) ? AG_ELSEWHERE : 0;
     const ag_slot *waiter = op->slots[0], *producer = op->slots[1], *event = op->slots[2];
     if (!event || !(waiter || producer))
@@ -124,7 +124,11 @@ static int mismatch(const operation *op, operation_mode mode) {
     if ((waiter && waiter->context != event->context) ||
         (producer && producer->context != event->context))
         return AG_OTHER_CONTEXT;
-    return producer || event->flags & AG_AWAITABLE ? 0 : AG_UNRECORDED;
+    if (!producer && !(event->flags & AG_AWAITABLE))
+        return AG_UNRECORDED;
+    return mode == NOTING && event->flags & AG_LENT
+               ? ag_lease_note(op->thread->ledger, op->tokens[2], op->tokens[1], op->tokens[0])
+               : 0;
 }
 
 int ag_operation_begin(operation *op, const uint64_t tokens[MOST_PINS], operation_mode mode) {

@@ -41,6 +41,11 @@ static inline int release(uint64_t token, bool is_usual) {
         ag_unlock(ledger);
         return AG_BUSY;
     }
+    if (is_usual && slot->flags & AG_LENT) {
+        int status = ag_lease_end(ledger, slot);
+        ag_unlock(ledger);
+        return status;
+    }
     if (is_usual && slot->kind == KIND_STREAM) {
         ag_slot_flag(slot, AG_CLOSING, 0);
         ag_unlock(ledger);
@@ -131,33 +136,6 @@ int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope) {
     if (slot && (!slot->context || slot->kind == KIND_OWNED)) /* To join that context's teardown. */
         slot->context = ag_has_context(thread) ? thread->context : 0;
     return unlock_with_token(ledger, slot);
-}
-
-int64_t ag_guard_transfer(uint64_t token, uint64_t scope) {
-    ag_thread *thread = ag_thread_get();
-    if (!thread)
-        return -AG_NO_ROOM;
-    ag_ledger *ledger = thread->ledger;
-    uint32_t stack = ag_stack(thread, NULL);
-    ag_slot *old = lock_slot(ledger, token);
-    if (!old)
-        return -AG_CLOSED;
-    if (old->pins) {
-        ag_unlock(ledger);
-        return -AG_BUSY;
-    }
-    uint16_t function = old->site ? ((ag_site *)ag_content(ledger, old->site))->key.function : 0;
-    ag_site_key site = {stack, (uint32_t)scope, function, old->kind, old->device, false};
-    ag_slot entry = {.handle = old->handle,
-                     .context = old->context,
-                     .site = ag_site_id(ledger, site),
-                     .gate = (uint32_t)(scope >> 32),
-                     .flags = old->flags & ~(AG_OUTCOME | AG_CLOSING | AG_AWAITABLE),
-                     .kind = old->kind,
-                     .device = old->device,
-                     .last_record = old->last_record};
-    ag_slot_remove(ledger, old);
-    return unlock_with_token(ledger, ag_slot_add(ledger, &entry));
 }
 
 int ag_guard_swap(uint64_t token, uint64_t other) {

@@ -223,6 +223,7 @@ static PyMethodDef methods[] = {
 
 static PyMemberDef members[] = {
     {"_token", T_ULONGLONG, offsetof(handle, token), 0, NULL},
+    {"_is_acquired", T_BOOL, offsetof(handle, is_acquired), 0, NULL},
     {"_nbytes", T_ULONGLONG, offsetof(handle, nbytes), 0, NULL},
     {0},
 };

@@ -54,6 +54,7 @@ enum ag_slot_flag {
     AG_RERECORDED = 0x4000, /* An event with two. */
     AG_EXTERNAL = 0x8000,   /* An event that a graph or another process may record. */
     AG_AWAITABLE = 0x10000, /* An event that its present guard has recorded, and not reset. */
+    AG_LENT = 0x100000,     /* An event that goes back to a pool. */
 
     AG_DEFAULT_STREAM = 0x20000, /* The runtime's handle for the stream that NULL names too. */
     AG_IN_MODEL = 0x40000,       /* A stream whose tasks run later, when its model is executed. */

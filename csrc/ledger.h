@@ -47,6 +47,12 @@ typedef struct {
     ag_finding_key key;
 } ag_early_wait;
 
+/* What has happened to a lease. All but `pool` and `home` are tokens, or 0. */
+typedef struct {
+    uint64_t token, producer, waiter, pool;
+    uint32_t home; /* The site that the event had in its pool. */
+} ag_lease;
+
 typedef struct {
     pthread_mutex_t lock;
     ag_header *header;
@@ -59,6 +65,10 @@ typedef struct {
         uint64_t *tokens; /* Of the handles that have work, oldest first. Some are stale. */
         size_t count, capacity;
     } queues;
+    struct {
+        ag_lease *notes;
+        size_t count, capacity;
+    } leases;
     uint64_t latest_gate;   /* The serial at which a gate was last opened. */
     uint64_t context_epoch; /* Rises whenever a context ends. */
     ag_ending context_ending;

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from acl_guard.errors import AclTimeoutError, log_warning
 from acl_guard.guards import _lifetime, _state
-from acl_guard.guards._events import pools
+from acl_guard.guards._events import lease, pools
 from acl_guard.guards._work import Work
 from acl_guard.runtime import calls, tokens
 from acl_guard.runtime.contexts import ContextRef
@@ -63,9 +63,10 @@ class Teardown:
         for work in streams_of(context):
             self.attempt(_lifetime.finish, [work], self._deadline)
         for pool in pools.of(context):
-            for token, end_lease in list(pool.leased.items()):
+            pool.collect()
+            for token in list(pool.leased):
                 self._note_leak(token)
-                self.attempt(end_lease)
+                self.attempt(lease.end, pool, token)
             self.attempt(pool.close, self._deadline)
         is_over = not self.has_timed_out
         has_failed = is_over and bool(self._errors) and not calls.has(Feature.DEFERRED_DESTROY)

@@ -10,14 +10,14 @@ from acl_guard.arguments import as_seconds, whole_number
 from acl_guard.errors import AclError, InputError, InputTypeError, MisuseError
 from acl_guard.guards import _reaper
 from acl_guard.guards._base import Guard
-from acl_guard.guards._events import pools
-from acl_guard.guards._events.lease import RECORDING, WAITING, Lease
+from acl_guard.guards._events import lease, pools
+from acl_guard.guards._events.lease import RECORDING
 from acl_guard.guards._events.pool import LEASE_SECONDS, IdDeadline, Pool
 from acl_guard.guards._events.protocols import ExProtocol
 from acl_guard.guards._streams import StreamLike, open_work_of, work_of
 from acl_guard.guards.device import Where, context_of, place_of
 from acl_guard.runtime import calls, contexts, loader, tokens
-from acl_guard.runtime.deadline import CLOSE_SECONDS, SLICE_SECONDS, Deadline, for_close
+from acl_guard.runtime.deadline import SLICE_SECONDS, Deadline, for_close
 from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import Code, EventFlag, Feature, Flag, Status
 
@@ -39,8 +39,8 @@ class Event(Guard):
         device: Where to make it. It works only with streams of the same context.
     """
 
-    __slots__ = ("_has_timing", "_lease")
-    _lease: Lease | None
+    __slots__ = ("_has_timing", "_pool")
+    _pool: Pool | None
     """None for an Ex event on a runtime that lets it be recorded or destroyed at any time."""
 
     def __init__(self, enable_timing: bool = False, *, device: Where = None) -> None:
@@ -54,8 +54,8 @@ class Event(Guard):
             except AclError as error:
                 if error.code != Code.NOT_SUPPORTED:
                     raise
-        self._lease = Lease(pools.shared(context_of(device), flags), LEASE_SECONDS)
-        self._token = self._lease.token
+        self._pool = pools.shared(context_of(device), flags)
+        self._token = lease.begin(self._pool, LEASE_SECONDS)
 
     @property
     def handle(self) -> int:
@@ -70,16 +70,16 @@ class Event(Guard):
         producer = work_of(stream)
         if timeout != LEASE_SECONDS:
             as_seconds(timeout)
-        if self._lease:
-            self._lease.record(producer, timeout)
-            return
         deadline = None
-        while status := tokens.hand_off(self._token, producer.token, 0):
-            if status == Status.CAPTURED:
+        while status := tokens.link(self._token, producer.token, 0):
+            deadline = deadline or IdDeadline(timeout)
+            if self._pool and status == Status.UNUSUAL:
+                status = lease.record(self._pool, self._token, producer.token, deadline)
+            if self._is_done(status):
                 return
             ensure(0 if status == Code.OUT_OF_EVENTS else status, RECORDING)
-            pool = pools.shared(contexts.of_handle(producer.context))
-            pool.recover(status, RECORDING, deadline := deadline or IdDeadline(timeout))
+            pool = self._pool or pools.shared(contexts.of_handle(producer.context))
+            pool.recover(status, RECORDING, deadline)
 
     def reset(self, stream: StreamLike | None = None) -> None:
         """Forget the latest record. Waits that are already queued are not harmed.
@@ -124,7 +124,7 @@ class Event(Guard):
 
     def _has_run(self, doing: str) -> bool:
         # Another thread may be half way through a record, which changes a lease's handle.
-        with self._lease.lock if self._lease else contextlib.nullcontext():
+        with self._pool.use_of(self._token).lock if self._pool else contextlib.nullcontext():
             self._handle()
             ensure(
                 0 if tokens.slot(self._token).flags & Flag.AWAITABLE else Status.UNRECORDED, doing
@@ -133,35 +133,34 @@ class Event(Guard):
         ensure(0 if status == Status.PENDING else status, doing)
         return not status
 
+    def _is_done(self, status: int) -> bool:
+        """Whether a record or a wait with this status has been queued, or captured in a graph."""
+        if status and self._pool:
+            self._pool.use_of(self._token).note_failure(status)
+        return status in (0, Status.CAPTURED)
+
     def _release(self, timeout: float | None) -> None:
-        if not self._lease:
+        if self._pool:
+            _end(self._pool, self._token, for_close(timeout))
+        else:
             super()._release(timeout)
-        elif timeout != CLOSE_SECONDS:
-            _end(self._lease, Deadline(timeout))
-        elif status := self._lease.end():
-            _end(self._lease, for_close(), status)
 
     def _release_later(self) -> None:
         tokens.flag(self._token, Flag.DROPPED, 0)
-        _reaper.release_later(
-            self._token, functools.partial(_end, self._lease) if self._lease else None
-        )
+        end = functools.partial(_end, self._pool, self._token) if self._pool else None
+        _reaper.release_later(self._token, end)
 
 
-def make_wait(waiter: int, event: Event) -> None:
-    """Make the stream with this token wait for an event."""
-    if not isinstance(event, Event):
-        raise InputTypeError(f"wait_event takes an acl_guard Event, not {event!r}.")
-    lease = event._lease
-    status = lease.make_wait(waiter) if lease else tokens.hand_off(event._token, 0, waiter)
-    if status and status != Status.CAPTURED:
-        raise failure(status, WAITING)
+def finish_wait(event: Event, waiter: int, status: int) -> None:
+    """Go on with a stream's wait for an event, for which the core has given `status`."""
+    if event._pool and status in (Status.UNUSUAL, Status.UNRECORDED):  # Or being recorded again.
+        status = lease.make_wait(event._pool, event._token, waiter)
+    if not event._is_done(status):
+        raise failure(status, "make a stream wait for an event")
 
 
-def _end(lease: Lease, deadline: Deadline, status: int = Status.BUSY) -> None:
-    if status == Status.BUSY:
-        status = deadline.retry_while_busy(lease.end)
-    ensure(status, "release an event")
+def _end(pool: Pool, token: int, deadline: Deadline) -> None:
+    ensure(deadline.retry_while_busy(lambda: lease.end(pool, token)), "release an event")
 
 
 class PoolStats(NamedTuple):
@@ -229,8 +228,8 @@ class EventPool(Guard):
         if self._pool.is_closed:
             raise self._closed_error()
         event = Event.__new__(Event)
-        event._lease = lease = Lease(self._pool, timeout)
-        event._token = lease.token
+        event._pool, event._is_acquired = self._pool, True
+        event._token = lease.begin(self._pool, timeout)
         return event
 
     def stats(self) -> PoolStats:

@@ -6,6 +6,7 @@ import contextlib
 from typing import Any
 
 from acl_guard.arguments import as_seconds
+from acl_guard.errors import InputTypeError
 from acl_guard.guards import _lifetime, _streams
 from acl_guard.guards._base import Request
 from acl_guard.guards._events import pools
@@ -14,8 +15,8 @@ from acl_guard.guards._streams import BaseStream, open_work_of, work_of
 from acl_guard.guards._streams import StreamLike as StreamLike
 from acl_guard.guards._work import Work
 from acl_guard.guards.device import Where, place_of, retry_for_streams
-from acl_guard.guards.event import Event, make_wait
-from acl_guard.runtime import contexts
+from acl_guard.guards.event import Event, finish_wait
+from acl_guard.runtime import contexts, tokens
 from acl_guard.runtime.deadline import FOREVER, NOW, SLICE_SECONDS, Deadline, for_close
 from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import FUNCTIONS, Status
@@ -82,7 +83,11 @@ class Stream(BaseStream):
 
     def wait_event(self, event: Event) -> None:
         """Make later work on this stream wait for the event's latest record."""
-        make_wait(work_of(self).token, event)
+        waiter = work_of(self).token
+        if not isinstance(event, Event):
+            raise InputTypeError(f"wait_event takes an acl_guard Event, not {event!r}.")
+        if status := tokens.link(event._token, 0, waiter):
+            finish_wait(event, waiter, status)
 
     def wait_stream(self, other: StreamLike, timeout: float | None = LEASE_SECONDS) -> None:
         """Make later work on this stream wait for all that `other` has queued now.

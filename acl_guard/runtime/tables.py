@@ -28,6 +28,7 @@ class Status(IntEnum):
     WRONG_KIND = lib.AG_WRONG_KIND
     OTHER_CONTEXT = lib.AG_OTHER_CONTEXT
     UNRECORDED = lib.AG_UNRECORDED
+    UNUSUAL = lib.AG_UNUSUAL
 
 
 class Code(IntEnum):

@@ -7,8 +7,8 @@ A token names one life of one handle, and goes stale when that ends. Most functi
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 from acl_guard.runtime._native import Handle, current_scope, ffi, lib
 
@@ -36,6 +36,7 @@ copy = lib.ag_guard_copy
 fill = lib.ag_guard_fill
 order = lib.ag_guard_order
 hand_off = lib.ag_guard_hand_off
+link = lib.ag_guard_link
 poll = lib.ag_guard_poll
 finish = lib.ag_guard_finish
 block = lib.ag_guard_block
@@ -60,6 +61,12 @@ def queues() -> list[int]:
     return _listed(lib.ag_guard_queues)
 
 
+def collect(pool: int) -> Iterator[tuple[int, int, int]]:
+    """Take the core's notes of a pool's leases: each one's event, producer and waiter."""
+    words = iter(_listed(functools.partial(lib.ag_guard_collect, pool)))
+    return zip(words, words, words, strict=True)
+
+
 def elapsed(start: int, end: int) -> tuple[int, float]:
     """A status, and the milliseconds between two events."""
     milliseconds = ffi.new("float *")
@@ -72,7 +79,7 @@ def address_of(contiguous: Any) -> int:
 
 
 def _listed(write_into: Callable[[Any, int], int]) -> list[int]:
-    found = ffi.new("uint64_t[]", 64)
+    found = ffi.new("uint64_t[]", 256)
     while (count := write_into(found, len(found))) > len(found):
         found = ffi.new("uint64_t[]", count)
-    return list(found[0:count])
+    return cast("list[int]", ffi.unpack(found, count))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import threading
 import time
@@ -30,6 +31,7 @@ _RETRY_SECONDS = 0.05
 """How long a device that had no ID is left alone. The runtime logs each refusal."""
 _LATE_ID_SECONDS = 1
 """The runtime takes an ID back on a thread of its own, after the event reads as complete."""
+_next_number = itertools.count(1).__next__
 
 
 class IdDeadline(Deadline):
@@ -56,11 +58,13 @@ class Pool:
         self.each_idle = iter(self.idle.pop, 0)
         """Takes one with no call and no lock, which would cost a third of a hand-off. It raises
         IndexError if there is none."""
-        self.leased: dict[int, Callable[[], object]] = {}
-        """For each lease's token, what ends it."""
+        self.leased: dict[int, Use] = {}
+        """By token. The latest are only in the core's notes until `collect`."""
+        self.number, self.notes_left = _next_number(), 0
+        """The core's name for the pool, and how many more leases could join any batch."""
         self.batches: defaultdict[int, list[int]] = defaultdict(list)
         """For each stream, the events that only it waits on. One fence serves a whole batch."""
-        self.batch_length = int(max(1, min(capacity / 4, _LONGEST_BATCH)))
+        self.batch_length = int(max(1, min(capacity / 4, _LONGEST_BATCH))) if self.keeps else 1
         self.pending: deque[Use] = deque()
         self.lock = threading.RLock()
         """Never held while queueing on a user's stream, which can block."""
@@ -105,6 +109,43 @@ class Pool:
             elif not self.top_up():
                 self.supply(deadline := deadline or IdDeadline(timeout), self.top_up)
 
+    def collect(self) -> None:
+        """Bring the core's notes of leases into the accounts."""
+        with self.lock:
+            for event, producer, waiter in tokens.collect(self.number):
+                if waiter and not producer:
+                    self.batches[waiter].append(event)
+                else:
+                    self.leased[event] = Use([event], producer, waiter)
+            longest = max(map(len, list(self.batches.values())), default=0)
+            self.notes_left = self.batch_length - longest if self.batch_length > 1 else 0
+
+    def use_of(self, lease: int) -> Use:
+        """What was queued with a lease's present handle."""
+        if lease not in self.leased:
+            self.collect()
+        return self.leased.get(lease) or Use([lease])
+
+    def batch_for(self, use: Use) -> int:
+        """The stream whose batch one event can join: its only waiter, with no fence; else 0."""
+        if len(use.waiters) != 1 or use.must_destroy or self.batch_length == 1:
+            return 0
+        [(waiter, fence)] = use.waiters.items()
+        return 0 if fence else waiter
+
+    def take_back(self, use: Use) -> None:
+        """Account for one event that was out of the pool, and may be gone."""
+        with self.lock:
+            if tokens.is_gone(use.events[0]):
+                self.size -= 1
+                self.protocol.forget(use)
+            elif waiter := self.batch_for(use):
+                self.batches[waiter] += use.events
+            elif use.must_destroy or self.protocol.was_used(use):
+                self.pending.append(use)
+            else:
+                self.idle += use.events
+
     def top_up(self, *, even_if_closed: bool = False) -> bool:
         """Whether an event is idle, after doing what needs no waiting."""
         with self.lock:
@@ -139,6 +180,12 @@ class Pool:
             raise self._exhausted(late, math.inf)
         time.sleep(late.left(max(NAP_SECONDS, late.seconds - late.left())))
 
+    def end_batches(self) -> None:
+        """Move every batch to the pending events."""
+        self.collect()
+        for waiter in list(self.batches):
+            self.end_batch(waiter)
+
     def end_batch(self, waiter: int) -> Use:
         """Move a stream's batch to the pending events. Until it is gone, others may add to it."""
         with self.lock:
@@ -168,6 +215,7 @@ class Pool:
     def counts(self) -> tuple[int, int, int]:
         """How many events are leased, pending and idle. It queues nothing, so it cannot block."""
         with self.lock:
+            self.collect()
             batches = [Use(batch.copy(), 0, waiter) for waiter, batch in list(self.batches.items())]
             finished = filter(self.protocol.has_finished, [*self.pending, *batches])
             idle = len(self.idle) + sum(len(use.events) for use in finished)
@@ -175,10 +223,9 @@ class Pool:
 
     def close(self, deadline: Deadline) -> None:
         """Destroy the idle events, and the others once that is safe. Leases stay good."""
-        self.is_closed, self.keeps = True, False
+        self.is_closed, self.keeps, self.batch_length = True, False, 1
         with self.lock:
-            for waiter in list(self.batches):
-                self.end_batch(waiter)
+            self.end_batches()
             while self.pending and self.protocol.defers_destroy:
                 self._recycle_oldest()
         is_empty = not self.is_busy or self._wait(deadline, lambda: not self.is_busy)
@@ -200,6 +247,7 @@ class Pool:
     def _count_queued(self) -> int:
         """How many events went into streams without a failure, and have yet to come back."""
         with self.lock:
+            self.collect()
             uses = (use.events for use in list(self.pending) if not use.must_destroy)
             return sum(map(len, [*self.batches.values(), *uses]))
 
@@ -265,8 +313,7 @@ class Pool:
         """Reap until `is_done`. False if time runs out first."""
         try:
             while True:
-                for waiter in list(self.batches):
-                    self.end_batch(waiter)
+                self.end_batches()
                 for use in filter(self.protocol.unfenced, [*self.pending, *leases]):
                     threads.call_aside(functools.partial(self.protocol.fence, use), SLICE_SECONDS)
                 check = self.reap(thoroughly=True)
@@ -286,6 +333,7 @@ class Pool:
         from acl_guard.report import holders
 
         with self.lock:
+            self.collect()
             leases, queued = list(self.leased), self.size - len(self.leased) - len(self.idle)
         with Bound(self.context):
             return holders.pool_exhausted(leases, queued, capacity, deadline.seconds)

@@ -9,12 +9,15 @@ its waits have run, and then a reset is known to have run too.
 
 from __future__ import annotations
 
+import threading
+
 from acl_guard.errors import AclError, log_warning
 from acl_guard.guards import _lifetime
 from acl_guard.guards._work import is_empty
 from acl_guard.runtime import calls, tokens
 from acl_guard.runtime.contexts import ContextRef
 from acl_guard.runtime.deadline import CLOSE_SECONDS, Deadline
+from acl_guard.runtime.process import lazy
 from acl_guard.runtime.tables import FUNCTIONS, EventFlag, Feature, Flag, Status
 from acl_guard.scopes import blocks
 
@@ -29,20 +32,27 @@ Check = tuple[int, int]
 class Use:
     """Events that come back together, and the streams that they went into. All are tokens."""
 
+    producer = 0
+    must_destroy = is_being_fenced = False
+    errors: tuple[int, ...] = ()
+    """From calls that were meant to follow its progress."""
+
     def __init__(self, events: list[int], producer: int = 0, waiter: int = 0) -> None:
         self.events, self.producer = events, producer
         self.waiters = {waiter: 0} if waiter else {}
         """For each stream, the fence behind its waits, or 0."""
-        self.must_destroy = self.is_being_fenced = False
-        self.errors: tuple[int, ...] = ()
-        """From calls that were meant to follow its progress."""
 
-    def only_waiter(self) -> int:
-        """The one stream that waits for it, if that has no fence and no call has failed; else 0."""
-        if len(self.waiters) != 1 or self.must_destroy:
-            return 0
-        [(waiter, fence)] = self.waiters.items()
-        return 0 if fence else waiter
+    @lazy
+    def lock(self) -> threading.RLock:
+        """Held while a lease is recorded, waited for, queried or ended."""
+        return threading.RLock()
+
+    def split(self, event: int) -> Use:
+        """Pass all that is noted here to the token that now has the handle, and start afresh."""
+        old = Use([event], self.producer)
+        old.waiters, old.must_destroy, old.errors = self.waiters, self.must_destroy, self.errors
+        self.producer, self.waiters, self.must_destroy, self.errors = 0, {}, False, ()
+        return old
 
     @property
     def is_dead(self) -> bool:
@@ -118,7 +128,12 @@ class Protocol:
 
     def may_destroy(self, use: Use) -> bool:
         """Whether the runtime lets its events be destroyed now."""
-        return self.defers_destroy or not (self.blocker(use) or self.may_be_awaited(use))
+        is_safe = self.defers_destroy or not self.was_used(use)
+        return is_safe or not (self.blocker(use) or self.may_be_awaited(use))
+
+    def was_used(self, use: Use) -> bool:
+        """Whether its one event went into a stream. Other code's record counts, if it stays set."""
+        return bool(use.producer) or (self.latches and is_recorded(use.events[0]))
 
     def clear(self, use: Use) -> int:
         """Ready quiet events for another record, and return a status."""
