@@ -1,6 +1,7 @@
 """What long waits and many open guards cost, on the simulator."""
 
 import asyncio
+import ctypes
 import os
 import queue
 import statistics
@@ -23,7 +24,9 @@ def resume_later(pauses, resumed):
 
 def long_waits(stream, event, buffer, loop):
     """The CPU time is the whole process's, so it includes the helper's and the simulator's."""
+    raw = ctypes.CDLL(ag.sim.library_path()).aclrtSynchronizeStream
     waits = {
+        "raw ctypes": lambda: raw(ctypes.c_void_p(stream.handle)),
         "Stream.synchronize": stream.synchronize,
         "Event.synchronize": event.synchronize,
         "await Stream.done()": lambda: loop.run_until_complete(stream.done()),

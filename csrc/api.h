@@ -182,7 +182,8 @@ int64_t ag_guard_borrow(int kind, uint64_t handle);
 /* A token for a handle that Python will release. `kind` 0 is any whose handles are addresses. */
 int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope);
 /* Put the handle down to the caller's stack and `scope`. Returns a new token; the old one is stale.
- * If `pool` is not 0, this is a lease from the pool of that number, and the core keeps notes of it. */
+ * If `pool` is not 0, this is a lease from the pool of that number, and the core keeps notes of it.
+ */
 int64_t ag_guard_transfer(uint64_t token, uint64_t scope, uint64_t pool);
 /* Take all the notes of a pool's leases, if they fit, and return how many words they have. Each is
  * the event's token, the stream that recorded it and the stream that waited for it, or 0. One with
@@ -223,10 +224,10 @@ bool ag_device_has_others(int device);
 /* Make the context of a token's handle the thread's current one, and leave it so. */
 int ag_guard_enter(uint64_t token);
 
-/* Each side is a token and an offset, or token 0 and an address. With a stream, it is queued. */
+/* Each side is a token and an offset, or token 0 and an address. With a stream, it is queued.
+ * `direction` is an aclrtMemcpyKind, or 16 or 17 to fill with the byte `from_offset`. */
 int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_offset,
                   uint64_t bytes, int direction, uint64_t stream);
-int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint64_t stream);
 /* Call an AG_ORDER function with the tokens that it takes. A query may give AG_PENDING. */
 int ag_guard_order(int function, uint64_t event, uint64_t stream);
 /* Record `event` on `producer`, then make `waiter` wait for it. Either may be 0. A record

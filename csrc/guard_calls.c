@@ -3,7 +3,7 @@
 
 enum { NOT_SUPPORTED = 207000, STREAM_TIMEOUT = 507046 };
 enum { SPIN_NS = 50000, NAPS_TO_DOUBLE = 4, LONGEST_NAP_NS = 1000000 };
-enum { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE };
+enum { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, FILL = 16 };
 
 #define ARGS(...) ((const ag_word[1 + AG_NARROW_ARGS]){0, __VA_ARGS__})
 
@@ -22,24 +22,13 @@ int ag_guard_copy(uint64_t to, uint64_t to_offset, uint64_t from, uint64_t from_
     bool is_one_space = direction == HOST_TO_HOST || direction == DEVICE_TO_DEVICE;
     if (is_one_space && (target > source ? target - source : source - target) < bytes)
         status = target == source ? 0 : AG_OVERLAP;
+    else if (bytes && direction >= FILL)
+        status = ag_operation_invoke(&op, stream ? FN_aclrtMemsetAsync : FN_aclrtMemset,
+                                     ARGS(target, bytes, source, bytes, op.handles[0]));
     else if (bytes) /* Some runtimes refuse an empty copy. */
         status = ag_operation_invoke(
             &op, stream ? FN_aclrtMemcpyAsync : FN_aclrtMemcpy,
             ARGS(target, bytes, source, bytes, (ag_word)direction, op.handles[0]));
-    ag_operation_end(&op);
-    return status;
-}
-
-int ag_guard_fill(uint64_t to, uint64_t offset, int value, uint64_t bytes, uint64_t stream) {
-    operation op;
-    const uint64_t tokens[MOST_PINS] = {stream, to};
-    int status = ag_operation_begin(&op, tokens, stream ? QUEUEING : PLAIN);
-    if (status)
-        return status;
-    if (bytes)
-        status = ag_operation_invoke(
-            &op, stream ? FN_aclrtMemsetAsync : FN_aclrtMemset,
-            ARGS(op.handles[1] + offset, bytes, (ag_word)value, bytes, op.handles[0]));
     ag_operation_end(&op);
     return status;
 }

@@ -24,13 +24,17 @@ typedef struct {
 static PyObject *scope_variable, *own_close, *public_close_name;
 static PyObject *acquirer_name, *open_name, *close_name, *closed_name, *device_name, *is_place_name;
 
-/* Call `function(&handle, a, b)` in the context of the token `place`, or else the thread's. */
-static int acquire(handle *self, int function, uint64_t a, uint64_t b, uint64_t place) {
-    PyObject *value;
-    if (PyContextVar_Get(scope_variable, NULL, &value) < 0)
-        return -1;
+static uint64_t current_scope(void) {
+    PyObject *value = NULL;
+    PyContextVar_Get(scope_variable, NULL, &value); /* It has a default, so this cannot fail. */
     uint64_t scope = PyLong_AsUnsignedLong(value);
     Py_DECREF(value);
+    return scope;
+}
+
+/* Call `function(&handle, a, b)` in the context of the token `place`, or else the thread's. */
+static int acquire(handle *self, int function, uint64_t a, uint64_t b, uint64_t place) {
+    uint64_t scope = current_scope();
     if (ag_row_of(function)->bytes) {
         self->nbytes = a;
         a = a ? a : 1; /* The runtime refuses 0 bytes, and an empty buffer needs an address. */
@@ -40,8 +44,8 @@ static int acquire(handle *self, int function, uint64_t a, uint64_t b, uint64_t 
     PyEval_RestoreThread(thread);
 
     if (token < 0) {
-        value = PyObject_CallMethod((PyObject *)self, "_refused", "L(KiKKK)", (long long)-token,
-                                    place, function, a, b, scope);
+        PyObject *value = PyObject_CallMethod((PyObject *)self, "_refused", "L(KiKKK)",
+                                              (long long)-token, place, function, a, b, scope);
         token = value ? PyLong_AsLong(value) : -1;
         Py_XDECREF(value);
         if (token < 0)
@@ -52,14 +56,30 @@ static int acquire(handle *self, int function, uint64_t a, uint64_t b, uint64_t 
     return 0;
 }
 
-static PyObject *handle_acquire(handle *self, PyObject *const *args, Py_ssize_t count) {
-    uint64_t words[4] = {0};
+static bool read_words(uint64_t words[4], PyObject *const *args, Py_ssize_t count) {
     for (Py_ssize_t at = 0; at < count && at < 4; at++)
         if ((words[at] = PyLong_AsUnsignedLong(args[at])) == UINT64_MAX && PyErr_Occurred())
-            return NULL;
-    if (acquire(self, (int)words[0], words[1], words[2], words[3]) < 0)
+            return false;
+    return true;
+}
+
+static PyObject *handle_acquire(handle *self, PyObject *const *args, Py_ssize_t count) {
+    uint64_t words[4] = {0};
+    if (!read_words(words, args, count) ||
+        acquire(self, (int)words[0], words[1], words[2], words[3]) < 0)
         return NULL;
     Py_RETURN_NONE;
+}
+
+/* Take an event's token on lease from the pool of a number. Returns a status. */
+static PyObject *handle_lease(handle *self, PyObject *const *args, Py_ssize_t count) {
+    uint64_t words[4] = {0};
+    if (!read_words(words, args, count))
+        return NULL;
+    int64_t token = ag_guard_transfer(words[0], current_scope(), words[1]);
+    self->is_acquired = token > 0;
+    self->token = token > 0 ? (uint64_t)token : 0;
+    return PyLong_FromLong(token > 0 ? 0 : -token);
 }
 
 /* The `__slots__` of a guard start as None, so that it needs no Python to set them. */
@@ -215,6 +235,7 @@ PyDoc_STRVAR(close_doc,
 
 static PyMethodDef methods[] = {
     {"_acquire", FUNCTION(handle_acquire), METH_FASTCALL, NULL},
+    {"_lease", FUNCTION(handle_lease), METH_FASTCALL, NULL},
     {"close", FUNCTION(handle_close), METH_VARARGS | METH_KEYWORDS, close_doc},
     {"__enter__", FUNCTION(handle_enter), METH_NOARGS, NULL},
     {"__exit__", FUNCTION(handle_exit), METH_FASTCALL, NULL},
@@ -223,7 +244,6 @@ static PyMethodDef methods[] = {
 
 static PyMemberDef members[] = {
     {"_token", T_ULONGLONG, offsetof(handle, token), 0, NULL},
-    {"_is_acquired", T_BOOL, offsetof(handle, is_acquired), 0, NULL},
     {"_nbytes", T_ULONGLONG, offsetof(handle, nbytes), 0, NULL},
     {0},
 };

@@ -97,8 +97,8 @@ class Buffer(Guard):
 
     def fill(self, byte: int, stream: StreamLike | None = None) -> None:
         """Set every byte, now or queued on `stream`."""
-        byte = whole_number(byte, "A fill byte", 255)
-        _copies.fill(self._as_side(), byte, None if stream is None else work_of(stream))
+        source = 0, whole_number(byte, "A fill byte", 255), self._nbytes, _copies.ONE_BYTE, None
+        _copies.copy(self._as_side(), source, None if stream is None else work_of(stream))
 
     def to_numpy(self, dtype: DTypeLike | None = None, shape: arrays.Shape = None) -> NDArray[Any]:
         """A copy as a new array: by default like the one given to `from_numpy`, or else bytes."""

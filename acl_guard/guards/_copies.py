@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from acl_guard import arrays
@@ -16,7 +15,9 @@ from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import Feature, Flag
 
 Side = tuple[int, int, int, int, object]
-"""A token, or 0; an offset from its handle; a size; 1 on a device; what queued work must keep."""
+"""A token, or 0; an offset from its handle; a size; where it is; what queued work must keep."""
+ON_HOST, ON_DEVICE, ONE_BYTE = 0, 1, 8
+"""Where a side is. A fill's source is `ONE_BYTE`, whose value takes the place of the offset."""
 
 _WITHIN_HOST, _WITHIN_DEVICE = 0, 3
 _OLD_ALIGNMENT = 64
@@ -24,15 +25,27 @@ _OLD_ALIGNMENT = 64
 
 def copy(dst: Side, src: Side, work: Work | None) -> None:
     """Copy all of one side into the other, now or on a stream."""
-    to, to_offset, room, to_device, _ = dst
-    source, offset, nbytes, from_device, _ = src
+    to, to_offset, room, to_place, to_keep = dst
+    source, offset, nbytes, from_place, from_keep = src
     if nbytes > room:
         raise _no_fit(nbytes, room)
-    direction = to_device | from_device << 1
+    direction = to_place | from_place << 1
     # PCIe cards refuse to queue a copy within the host.
     if work and direction != _WITHIN_HOST and (direction != _WITHIN_DEVICE or _may_queue(dst, src)):
-        arguments = to, to_offset, source, offset, nbytes, direction, work.token
-        status = _queue(tokens.copy, arguments, dst, src, work)
+        if keeps := to_keep is not None or from_keep is not None:
+            work.limit_kept()
+        with work.lock:
+            if to not in (marks := work.marks) or source not in marks:
+                for token in filter(None, (to, source)):
+                    _state.add_stream(token, work, is_recorded=False)
+            kept = work.keep_alive((to_keep, from_keep), nbytes) if keeps else None
+            try:
+                marks[to] = marks[source] = inf  # Until the runtime has it.
+                status = tokens.copy(to, to_offset, source, offset, nbytes, direction, work.token)
+            finally:
+                marks[to] = marks[source] = now = tick()
+                if kept:
+                    kept[0] = now
     else:
         if work:
             work.synchronize(FOREVER)
@@ -40,19 +53,7 @@ def copy(dst: Side, src: Side, work: Work | None) -> None:
             wait_for(to, source)
         status = tokens.copy(to, to_offset, source, offset, nbytes, direction, 0)
     if status:
-        raise failure(status, "copy")
-
-
-def fill(side: Side, byte: int, work: Work | None) -> None:
-    """Set every byte of a side, now or on a stream."""
-    token, offset, nbytes, _, _ = side
-    if work:
-        status = _queue(tokens.fill, (token, offset, byte, nbytes, work.token), side, side, work)
-    else:
-        wait_for(token)
-        status = tokens.fill(token, offset, byte, nbytes, 0)
-    if status:
-        raise failure(status, "fill a buffer")
+        raise failure(status, "fill a buffer" if from_place == ONE_BYTE else "copy")
 
 
 def array_side(array: Any) -> Side | None:
@@ -62,8 +63,8 @@ def array_side(array: Any) -> Side | None:
     token = arrays.pinned_token(array)  # A view of a HostBuffer marks the buffer.
     if token and (start := tokens.handle(token)):
         is_ours = tokens.slot(token).flags & Flag.GUARDED
-        return token, address - start, array.nbytes, 0, None if is_ours else array
-    return 0, address, array.nbytes, 0, array
+        return token, address - start, array.nbytes, ON_HOST, None if is_ours else array
+    return 0, address, array.nbytes, ON_HOST, array
 
 
 def source_side(array: Any, room: int, work: Work | None) -> Side:
@@ -96,22 +97,3 @@ def _no_fit(nbytes: int, room: int) -> InputError:
         f"A copy of {nbytes:,} bytes does not fit in {room:,}. "
         "Slice the source, or use a larger destination."
     )
-
-
-def _queue(
-    operation: Callable[..., int], arguments: tuple[int, ...], dst: Side, src: Side, work: Work
-) -> int:
-    to, source, marks = dst[0], src[0], work.marks
-    keeps = dst[4] is not None or src[4] is not None
-    if keeps:
-        work.limit_kept()
-    with work.lock:
-        if to not in marks or source not in marks:
-            for token in filter(None, (to, source)):
-                _state.add_stream(token, work, is_recorded=False)
-        kept = work.keep_alive((dst[4], src[4]), src[2]) if keeps else [0]
-        try:
-            marks[to] = marks[source] = math.inf  # Until the runtime has it.
-            return operation(*arguments)
-        finally:
-            marks[to] = marks[source] = kept[0] = tick()

@@ -81,7 +81,8 @@ class Work:
 
         A caller that asks again and again gives the `end`, and is never kept past its deadline.
         """
-        may_block, end = not end, end or (self.end() if self.flush else tick())
+        may_block = not end
+        end = end or (self.end() if self.flush else tick())
         try:
             status = tokens.finish(self.token, deadline.seconds and _SPIN_SECONDS)
             if not (status or self._helper):

@@ -17,11 +17,13 @@ from acl_guard.guards._events.protocols import ExProtocol
 from acl_guard.guards._streams import StreamLike, open_work_of, work_of
 from acl_guard.guards.device import Where, context_of, place_of
 from acl_guard.runtime import calls, contexts, loader, tokens
-from acl_guard.runtime.deadline import SLICE_SECONDS, Deadline, for_close
+from acl_guard.runtime.deadline import CLOSE_SECONDS, SLICE_SECONDS, Deadline, for_close
 from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import Code, EventFlag, Feature, Flag, Status
 
 _DEFERRED_DESTROY, _CREATE_EX = int(Feature.DEFERRED_DESTROY), ExProtocol.creator
+_UNUSUAL = int(Status.UNUSUAL)
+_NEEDS_LEASE = (_UNUSUAL, Status.UNRECORDED)  # Another thread may be recording it again.
 _UNTIMED, _TIMED = int(EventFlag.SYNC), EventFlag.SYNC | EventFlag.TIME_LINE
 
 
@@ -55,7 +57,7 @@ class Event(Guard):
                 if error.code != Code.NOT_SUPPORTED:
                     raise
         self._pool = pools.shared(context_of(device), flags)
-        self._token = lease.begin(self._pool, LEASE_SECONDS)
+        self._pool.lend(self, LEASE_SECONDS)
 
     @property
     def handle(self) -> int:
@@ -72,14 +74,13 @@ class Event(Guard):
             as_seconds(timeout)
         deadline = None
         while status := tokens.link(self._token, producer.token, 0):
-            deadline = deadline or IdDeadline(timeout)
-            if self._pool and status == Status.UNUSUAL:
-                status = lease.record(self._pool, self._token, producer.token, deadline)
-            if self._is_done(status):
+            if self._pool and status == _UNUSUAL:
+                status = lease.record(self._pool, self._token, producer.token, timeout)
+            if not status or self._is_captured(status):
                 return
             ensure(0 if status == Code.OUT_OF_EVENTS else status, RECORDING)
             pool = self._pool or pools.shared(contexts.of_handle(producer.context))
-            pool.recover(status, RECORDING, deadline)
+            pool.recover(status, RECORDING, deadline := deadline or IdDeadline(timeout))
 
     def reset(self, stream: StreamLike | None = None) -> None:
         """Forget the latest record. Waits that are already queued are not harmed.
@@ -133,17 +134,17 @@ class Event(Guard):
         ensure(0 if status == Status.PENDING else status, doing)
         return not status
 
-    def _is_done(self, status: int) -> bool:
-        """Whether a record or a wait with this status has been queued, or captured in a graph."""
-        if status and self._pool:
+    def _is_captured(self, status: int) -> bool:
+        """Note a record's or a wait's status that is not 0. Whether it only went into a graph."""
+        if self._pool:
             self._pool.use_of(self._token).note_failure(status)
-        return status in (0, Status.CAPTURED)
+        return status == Status.CAPTURED
 
     def _release(self, timeout: float | None) -> None:
-        if self._pool:
-            _end(self._pool, self._token, for_close(timeout))
-        else:
+        if not self._pool:
             super()._release(timeout)
+        elif timeout != CLOSE_SECONDS or lease.end(self._pool, self._token):
+            _end(self._pool, self._token, for_close(timeout))
 
     def _release_later(self) -> None:
         tokens.flag(self._token, Flag.DROPPED, 0)
@@ -153,9 +154,9 @@ class Event(Guard):
 
 def finish_wait(event: Event, waiter: int, status: int) -> None:
     """Go on with a stream's wait for an event, for which the core has given `status`."""
-    if event._pool and status in (Status.UNUSUAL, Status.UNRECORDED):  # Or being recorded again.
+    if event._pool and status in _NEEDS_LEASE:
         status = lease.make_wait(event._pool, event._token, waiter)
-    if not event._is_done(status):
+    if status and not event._is_captured(status):
         raise failure(status, "make a stream wait for an event")
 
 
@@ -225,11 +226,11 @@ class EventPool(Guard):
         """
         if timeout != LEASE_SECONDS:
             as_seconds(timeout)
-        if self._pool.is_closed:
+        if (pool := self._pool).is_closed:
             raise self._closed_error()
         event = Event.__new__(Event)
-        event._pool, event._is_acquired = self._pool, True
-        event._token = lease.begin(self._pool, timeout)
+        event._pool = pool
+        pool.lend(event, timeout)
         return event
 
     def stats(self) -> PoolStats:

@@ -11,6 +11,7 @@ from acl_guard.arguments import whole_number
 from acl_guard.errors import InputError, InputTypeError
 from acl_guard.guards import _reaper, _state
 from acl_guard.guards._buffer import SIZE, Buffer
+from acl_guard.guards._copies import ON_DEVICE, ON_HOST
 from acl_guard.guards._streams import StreamLike
 from acl_guard.guards.device import Where, place_of
 from acl_guard.runtime import tokens
@@ -42,7 +43,7 @@ class DeviceBuffer(Buffer):
     """
 
     __slots__ = ()
-    _acquirer, _on_device = FUNCTIONS["aclrtMalloc"], 1
+    _acquirer, _on_device = FUNCTIONS["aclrtMalloc"], ON_DEVICE
 
     def __init__(self, nbytes: int, policy: int | str = 0, device: Where = None) -> None:
         number = _POLICIES.get(policy) if type(policy) is str else None
@@ -82,7 +83,7 @@ class HostBuffer(Buffer):
     """
 
     __slots__ = ()
-    _acquirer, _on_device = FUNCTIONS["aclrtMallocHost"], 0
+    _acquirer, _on_device = FUNCTIONS["aclrtMallocHost"], ON_HOST
 
     def __init__(self, nbytes: int, device: Where = None) -> None:
         self._acquire(self._acquirer, whole_number(nbytes, SIZE), 0, place_of(device))

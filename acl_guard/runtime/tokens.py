@@ -33,7 +33,6 @@ device_has_others = lib.ag_device_has_others
 
 enter = lib.ag_guard_enter
 copy = lib.ag_guard_copy
-fill = lib.ag_guard_fill
 order = lib.ag_guard_order
 hand_off = lib.ag_guard_hand_off
 link = lib.ag_guard_link

@@ -45,6 +45,26 @@ def test_hand_offs_with_no_synchronise_stay_within_capacity(configure, generatio
         assert sim.usage().event <= 2 * stats.capacity
 
 
+@pytest.mark.parametrize("waiters", [1, 2])
+def test_leases_among_hand_offs_come_back_before_the_pool_is_full(streams, waiters):
+    pool, (a, *others) = ag.EventPool.default(), streams
+    for turn in range(2000):
+        waiter = others[turn % waiters]
+        hand_off(pool, waiter, a) if turn % 3 else waiter.wait_stream(a)
+        waiter.synchronize()
+    stats = pool.stats()
+    assert (stats.stalls, stats.leased, stats.pending, stats.idle) == (0, 0, 0, stats.peak)
+
+
+def test_a_lease_is_held_by_the_pool_from_the_moment_that_it_is_closed(streams):
+    a, b, _ = streams
+    with ag.EventPool(64) as pool, sim.paused(a):
+        with ag.no_leaks():
+            for _ in range(5):
+                hand_off(pool, b, a)
+        assert pool.stats()[1:4] == (0, 5, 0)
+
+
 def test_hand_offs_need_no_more_memory(tmp_path, cann):
     hand_offs_in_flat_memory(tmp_path, 10_000, ACL_GUARD_SIM=f"cann={cann},events=16")
 

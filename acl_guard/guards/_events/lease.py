@@ -5,39 +5,23 @@ The core sees to one record, one wait and a close by itself. This has all the ot
 
 from __future__ import annotations
 
+import functools
+
 from acl_guard.guards._events import protocols
 from acl_guard.guards._events.pool import IdDeadline, Pool
 from acl_guard.guards._events.protocols import Use
 from acl_guard.runtime import tokens
-from acl_guard.runtime.failures import failure, token_or_raise
+from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import Flag, Status
 
 RECORDING = "record an event"
 
 
-def begin(pool: Pool, timeout: float | None) -> int:
-    """The token of a new lease."""
-    deadline = None
-    while True:
-        if not (pool.idle and pool.keeps) and not pool.top_up():
-            pool.supply(deadline := deadline or IdDeadline(timeout), pool.top_up)
-        if not (spare := pool.idle.pop() if pool.idle else 0):
-            continue  # Another thread has taken it.
-        if (token := tokens.transfer(spare, tokens.current_scope.get(), pool.number)) > 0:
-            pool.notes_left -= 1
-            if pool.notes_left < 0:
-                pool.collect()
-            return token
-        pool.take_back(Use([spare]))
-        if -token not in (Status.CLOSED, Status.BUSY):  # By other code, or by a thread's poll.
-            token_or_raise(token, "lend an event")
-
-
-def record(pool: Pool, token: int, producer: int, deadline: IdDeadline) -> int:
+def record(pool: Pool, token: int, producer: int, timeout: float | None) -> int:
     """Record it on a stream, after whatever its earlier record calls for. Returns a status."""
     with (use := pool.use_of(token)).lock:
         if use.producer and (pool.is_bounded or pool.protocol.latches) and not _renew(pool, use):
-            pool.supply(deadline, lambda: _renew(pool, use), use)
+            pool.supply(IdDeadline(timeout), functools.partial(_renew, pool, use), use)
         use.producer = producer
         return tokens.hand_off(token, producer, 0)
 
@@ -49,11 +33,13 @@ def make_wait(pool: Pool, token: int, waiter: int) -> int:
         status = tokens.hand_off(token, 0, waiter)
         if earlier_fence:
             protocols.destroy(earlier_fence)
-        if not (status or pool.batch_for(use)):
+        if status:
+            return status
+        if len(use.waiters) > 1 or pool.batch_length == 1:  # It can join no batch.
             pool.protocol.fence(use)
-        elif not status and len(pool.batches.get(waiter, ())) >= pool.batch_length:
+        elif len(pool.batches.get(waiter, ())) >= pool.batch_length:
             pool.protocol.fence(pool.end_batch(waiter))
-        return status
+        return 0
 
 
 def end(pool: Pool, token: int) -> int:

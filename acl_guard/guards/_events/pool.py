@@ -21,7 +21,7 @@ from acl_guard.guards._events.protocols import Check, ExProtocol, FlagProtocol, 
 from acl_guard.runtime import calls, ledger, threads, tokens
 from acl_guard.runtime.contexts import Bound, ContextRef
 from acl_guard.runtime.deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
-from acl_guard.runtime.failures import failure
+from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import Code, Feature, Status
 
 LEASE_SECONDS = 30
@@ -60,8 +60,9 @@ class Pool:
         IndexError if there is none."""
         self.leased: dict[int, Use] = {}
         """By token. The latest are only in the core's notes until `collect`."""
-        self.number, self.notes_left = _next_number(), 0
-        """The core's name for the pool, and how many more leases could join any batch."""
+        self.number = _next_number()
+        self._noted = self._most_noted = 0
+        """How many leases the core has notes of, and how many any batch has room for."""
         self.batches: defaultdict[int, list[int]] = defaultdict(list)
         """For each stream, the events that only it waits on. One fence serves a whole batch."""
         self.batch_length = int(max(1, min(capacity / 4, _LONGEST_BATCH))) if self.keeps else 1
@@ -117,8 +118,8 @@ class Pool:
                     self.batches[waiter].append(event)
                 else:
                     self.leased[event] = Use([event], producer, waiter)
-            longest = max(map(len, list(self.batches.values())), default=0)
-            self.notes_left = self.batch_length - longest if self.batch_length > 1 else 0
+            self._noted = 0
+            self._measure_room()
 
     def use_of(self, lease: int) -> Use:
         """What was queued with a lease's present handle."""
@@ -126,20 +127,30 @@ class Pool:
             self.collect()
         return self.leased.get(lease) or Use([lease])
 
-    def batch_for(self, use: Use) -> int:
-        """The stream whose batch one event can join: its only waiter, with no fence; else 0."""
-        if len(use.waiters) != 1 or use.must_destroy or self.batch_length == 1:
-            return 0
-        [(waiter, fence)] = use.waiters.items()
-        return 0 if fence else waiter
+    def lend(self, guard: tokens.Handle, timeout: float | None) -> None:
+        """Give a guard an event, which is put down to the caller's line."""
+        deadline = None
+        while True:
+            if not (self.idle and self.keeps) and not self.top_up():
+                self.supply(deadline := deadline or IdDeadline(timeout), self.top_up)
+            if not (spare := self.idle.pop() if self.idle else 0):
+                continue  # Another thread has taken it.
+            if not (status := guard._lease(spare, self.number)):
+                break
+            self.take_back(Use([spare]))  # Other code has destroyed it, or a thread is polling it.
+            ensure(0 if status in (Status.CLOSED, Status.BUSY) else status, "lend an event")
+        self._noted += 1
+        if self._noted > self._most_noted:  # Python then sees its wait, and can fence a full batch.
+            self.collect()
 
     def take_back(self, use: Use) -> None:
         """Account for one event that was out of the pool, and may be gone."""
         with self.lock:
-            if tokens.is_gone(use.events[0]):
+            waiter, *others = use.waiters or (0,)
+            if not tokens.handle(use.events[0]):
                 self.size -= 1
                 self.protocol.forget(use)
-            elif waiter := self.batch_for(use):
+            elif waiter and not (others or use.waiters[waiter] or use.must_destroy) and self.keeps:
                 self.batches[waiter] += use.events
             elif use.must_destroy or self.protocol.was_used(use):
                 self.pending.append(use)
@@ -194,6 +205,7 @@ class Pool:
                 use.events, use.waiters[waiter] = self.batches[waiter], 0
                 del self.batches[waiter]
                 self.pending.append(use)
+                self._measure_room()
             return use
 
     def reap(self, *, thoroughly: bool) -> Check | None:
@@ -243,6 +255,10 @@ class Pool:
         self.reap(thoroughly=False)
         if not (self.leased or self.pending):
             self.protocol.close()
+
+    def _measure_room(self) -> None:
+        longest = max(map(len, list(self.batches.values())), default=0)
+        self._most_noted = self.batch_length - longest if self.batch_length > 1 else 0
 
     def _count_queued(self) -> int:
         """How many events went into streams without a failure, and have yet to come back."""

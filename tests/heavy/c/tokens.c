@@ -3,6 +3,7 @@
 #include "client.h"
 
 enum { USERS = 3, CLOSERS = 2, ROUNDS = 1500, PLACES = 4, BYTES = 256, ANY_DIRECTION = 4 };
+enum { FILL = 16 };
 enum { BUFFER, STREAM, EVENT, KINDS };
 
 static uint64_t tokens[KINDS][PLACES];
@@ -39,7 +40,7 @@ static void *use(void *number) {
         uint64_t buffer = LOAD(&tokens[BUFFER][rand_r(&seed) % PLACES]);
         uint64_t stream = LOAD(&tokens[STREAM][rand_r(&seed) % PLACES]);
         uint64_t event = LOAD(&tokens[EVENT][rand_r(&seed) % PLACES]);
-        if (was_made(ag_guard_fill(buffer, 0, 7, BYTES, 0)) &&
+        if (was_made(ag_guard_copy(buffer, 0, 0, 7, BYTES, FILL, 0)) &&
             was_made(ag_guard_copy(0, (uintptr_t)bytes, buffer, 0, BYTES, ANY_DIRECTION, 0))) {
             CHECK(bytes[0] == 7 && bytes[BYTES - 1] == 7);
             __atomic_fetch_add(&uses, 1, __ATOMIC_RELAXED);
