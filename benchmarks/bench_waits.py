@@ -23,7 +23,7 @@ def resume_later(pauses, resumed):
 
 
 def long_waits(stream, event, buffer, loop):
-    """The CPU time is the whole process's, so it includes the helper's and the simulator's."""
+    """The CPU time is that of all threads but the one that plays the device."""
     raw = ctypes.CDLL(ag.sim.library_path()).aclrtSynchronizeStream
     waits = {
         "raw ctypes": lambda: raw(ctypes.c_void_p(stream.handle)),
@@ -34,6 +34,7 @@ def long_waits(stream, event, buffer, loop):
     pauses, resumed = queue.SimpleQueue(), []
     thread = threading.Thread(target=resume_later, args=(pauses, resumed))
     thread.start()
+    device_clock = time.pthread_getcpuclockid(thread.ident)
     print(f"\nA wait of {WAIT_SECONDS * 1000:g} ms: its CPU time, and how late it ends")
     for name, wait in waits.items():
         used, late = [], []
@@ -43,10 +44,10 @@ def long_waits(stream, event, buffer, loop):
             buffer.fill(1, stream)
             event.record(stream)
             pauses.put(pause)
-            start = time.process_time()
+            start = time.process_time() - time.clock_gettime(device_clock)
             wait()
             late.append(time.perf_counter() - resumed.pop())
-            used.append(time.process_time() - start)
+            used.append(time.process_time() - time.clock_gettime(device_clock) - start)
         cpu, delay = (statistics.median(found) * 1000 for found in (used, late))
         verdict = "met" if cpu <= TARGET_MS else "MISSED"
         print(f"  {name:<28}{cpu:6.2f} ms {delay:6.2f} ms late  target {TARGET_MS} ms: {verdict}")
