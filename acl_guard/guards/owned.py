@@ -77,8 +77,10 @@ class Owned(Guard, Generic[_Handle]):
 
     def record_stream(self, stream: StreamLike) -> None:
         """Say that work on `stream` uses the handle, so that closing waits for that stream."""
-        _state.add_stream(self._token, open_work_of(stream), is_recorded=True)
-        if self.closed:
+        work = open_work_of(stream)
+        if token := self._token:
+            _state.add_stream(token, work, is_recorded=True)
+        if self.closed:  # Afterwards, as a close on another thread may have missed it.
             raise self._closed_error()
 
     def __repr__(self) -> str:

@@ -102,3 +102,14 @@ def test_check_does_not_blame_an_earlier_failure():
     with pytest.raises(ag.AclError) as caught:
         ag.check(507011)
     assert (caught.value.code, caught.value.function) == (507011, "")
+
+
+def test_record_stream_on_a_closed_guard_leaves_the_stream_as_it_was(device):
+    with ag.Stream.from_handle(0) as stream:
+        owned = ag.Owned("a handle", lambda _: None)
+        owned.close()
+        with pytest.raises(ag.ClosedError):
+            owned.record_stream(stream)
+        buffer = ag.DeviceBuffer(8)
+        buffer.close()
+        buffer.close(timeout=1)
