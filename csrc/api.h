@@ -185,7 +185,7 @@ int64_t ag_guard_own(int kind, uint64_t handle, uint64_t scope);
  * If `pool` is not 0, this is a lease from the pool of that number, and the core keeps notes of it.
  */
 int64_t ag_guard_transfer(uint64_t token, uint64_t scope, uint64_t pool);
-/* Take all the notes of a pool's leases, if they fit, and return how many words they have. Each is
+/* Take as many notes of a pool's leases as fit, and return how many words they have. Each is
  * the event's token, the stream that recorded it and the stream that waited for it, or 0. One with
  * only a waiter has ended, and its token is the pool's again. */
 size_t ag_guard_collect(uint64_t pool, uint64_t *words, size_t capacity);

@@ -89,21 +89,17 @@ size_t ag_guard_collect(uint64_t pool, uint64_t *words, size_t capacity) {
         return 0;
     size_t count = 0, left = 0;
     ag_lock(ledger);
-    for (size_t at = 0; at < ledger->leases.count; at++)
-        count += 3 * (ledger->leases.notes[at].pool == pool);
-    if (count <= capacity) {
-        for (size_t at = 0; at < ledger->leases.count; at++) {
-            const ag_lease lease = ledger->leases.notes[at];
-            if (lease.pool != pool) {
-                ledger->leases.notes[left++] = lease;
-                continue;
-            }
-            *words++ = lease.token;
-            *words++ = lease.producer;
-            *words++ = lease.waiter;
+    for (size_t at = 0; at < ledger->leases.count; at++) {
+        const ag_lease lease = ledger->leases.notes[at];
+        if (lease.pool != pool || count + 3 > capacity) {
+            ledger->leases.notes[left++] = lease;
+            continue;
         }
-        ledger->leases.count = left;
+        words[count++] = lease.token;
+        words[count++] = lease.producer;
+        words[count++] = lease.waiter;
     }
+    ledger->leases.count = left;
     ag_unlock(ledger);
     return count;
 }

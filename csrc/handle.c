@@ -71,15 +71,47 @@ static PyObject *handle_acquire(handle *self, PyObject *const *args, Py_ssize_t 
     Py_RETURN_NONE;
 }
 
-/* Take an event's token on lease from the pool of a number. Returns a status. */
+/* `_lease(idle, pool)` takes the last token of a list on lease from the pool of that number, in one
+ * step that Ctrl-C cannot split. Returns a status. The token stays in the list after a failure,
+ * unless it is stale. An empty list is AG_BUSY. */
 static PyObject *handle_lease(handle *self, PyObject *const *args, Py_ssize_t count) {
+    if (count != 2 || !PyList_Check(args[0]))
+        return PyErr_Format(PyExc_TypeError, "_lease takes a list and a number");
+    Py_ssize_t last = PyList_GET_SIZE(args[0]) - 1;
+    if (last < 0)
+        return PyLong_FromLong(AG_BUSY);
     uint64_t words[4] = {0};
-    if (!read_words(words, args, count))
+    if (!read_words(words, (PyObject *[]){PyList_GET_ITEM(args[0], last), args[1]}, 2))
         return NULL;
     int64_t token = ag_guard_transfer(words[0], current_scope(), words[1]);
     self->is_acquired = token > 0;
     self->token = token > 0 ? (uint64_t)token : 0;
+    if ((token > 0 || token == -AG_CLOSED) && PyList_SetSlice(args[0], last, last + 1, NULL) < 0)
+        return NULL;
     return PyLong_FromLong(token > 0 ? 0 : -token);
+}
+
+/* `collect(pool, notes)` moves the core's notes of a pool's leases to the end of a list. Through
+ * cffi they would be a result, which Ctrl-C could lose. */
+static PyObject *collect(PyObject *module, PyObject *args) {
+    (void)module;
+    unsigned long long pool;
+    PyObject *notes;
+    if (!PyArg_ParseTuple(args, "KO!", &pool, &PyList_Type, &notes))
+        return NULL;
+    uint64_t words[3 * 64];
+    size_t count;
+    do {
+        count = ag_guard_collect(pool, words, Py_ARRAY_LENGTH(words));
+        for (size_t at = 0; at < count; at += 3) {
+            PyObject *note = Py_BuildValue("kkk", words[at], words[at + 1], words[at + 2]);
+            int status = note ? PyList_Append(notes, note) : -1;
+            Py_XDECREF(note);
+            if (status < 0)
+                return NULL;
+        }
+    } while (count == Py_ARRAY_LENGTH(words));
+    Py_RETURN_NONE;
 }
 
 /* The `__slots__` of a guard start as None, so that it needs no Python to set them. */
@@ -270,7 +302,9 @@ static PyTypeObject handle_type = {
 
 /* A second module in the file of the cffi binding, so that both use the same core. */
 PyMODINIT_FUNC PyInit__handle(void) {
-    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_handle", .m_size = -1};
+    static PyMethodDef functions[] = {{"collect", collect, METH_VARARGS, NULL}, {0}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_handle", .m_size = -1,
+                                     .m_methods = functions};
     const struct {
         PyObject **name;
         const char *text;

@@ -47,7 +47,7 @@ BINARIES = Path(_core.__file__).parents[IS_GUEST]
 
 _spec = ModuleSpec("_handle", ExtensionFileLoader("_handle", _core.__file__), origin=_core.__file__)
 _handle = _spec.loader.create_module(_spec)
-Handle, current_scope = _handle.Handle, _handle.current_scope
+Handle, current_scope, collect = _handle.Handle, _handle.current_scope, _handle.collect
 
 
 def text(characters: Any) -> str:

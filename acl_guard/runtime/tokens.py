@@ -7,12 +7,12 @@ A token names one life of one handle, and goes stale when that ends. Most functi
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, cast
 
-from acl_guard.runtime._native import Handle, current_scope, ffi, lib
+from acl_guard.runtime._native import Handle, collect, current_scope, ffi, lib
 
-__all__ = ["Handle", "current_scope"]
+__all__ = ["Handle", "collect", "current_scope"]
 
 acquire = lib.ag_guard_acquire
 borrow = lib.ag_guard_borrow
@@ -58,12 +58,6 @@ def in_context(context: int, device: int) -> list[int]:
 def queues() -> list[int]:
     """All guarded streams and contexts, newest first."""
     return _listed(lib.ag_guard_queues)
-
-
-def collect(pool: int) -> Iterator[tuple[int, int, int]]:
-    """Take the core's notes of a pool's leases: each one's event, producer and waiter."""
-    words = iter(_listed(functools.partial(lib.ag_guard_collect, pool)))
-    return zip(words, words, words, strict=True)
 
 
 def elapsed(start: int, end: int) -> tuple[int, float]:

@@ -268,6 +268,41 @@ def test_ctrl_c_at_any_call_in_a_hand_off_loses_nothing(configure, generation, e
             break
 
 
+def test_ctrl_c_while_a_pool_counts_its_leases_loses_none(configure, generation):
+    for nth in itertools.count():
+        countdown = itertools.count(nth, -1)
+        with ag.Device(0), ag.Stream() as a, ag.Stream() as b, ag.EventPool(16) as pool:
+            with pool.lease() as kept:
+                kept.record(a)
+                with pool.lease() as event:
+                    event.record(a)
+                    b.wait_event(event)
+                interrupted(countdown, pool.stats)
+                assert pool.stats().leased == 1, f"at call {nth}"
+            b.synchronize()
+            assert pool.stats()[1:3] == (0, 0), f"at call {nth}"
+        if next(countdown) > 0:
+            break
+
+
+@pytest.mark.acl_allow_leaks(reason="Ctrl-C drops a lease before its caller has it")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_ctrl_c_while_a_lease_is_taken_loses_no_event(configure, generation):
+    def lease():
+        taken.append(pool.lease())
+
+    for nth in itertools.count():
+        countdown, taken = itertools.count(nth, -1), []
+        with ag.Device(0), ag.EventPool(1) as pool:
+            pool.lease().close()
+            interrupted(countdown, lease)
+            for event in taken:
+                event.close()
+            pool.lease(timeout=5).close()
+        if next(countdown) > 0:
+            break
+
+
 VIOLATIONS = {
     "freed-while-queued": "acl.rt.free(device); device = None",
     "source-changed-while-queued": "acl.rt.memset(host, 64, 7, 64); guard.synchronize()",

@@ -21,7 +21,7 @@ from acl_guard.guards._events.protocols import Check, ExProtocol, FlagProtocol, 
 from acl_guard.runtime import calls, ledger, threads, tokens
 from acl_guard.runtime.contexts import Bound, ContextRef
 from acl_guard.runtime.deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
-from acl_guard.runtime.failures import ensure, failure
+from acl_guard.runtime.failures import failure
 from acl_guard.runtime.tables import Code, Feature, Status
 
 LEASE_SECONDS = 30
@@ -61,6 +61,8 @@ class Pool:
         self.leased: dict[int, Use] = {}
         """By token. The latest are only in the core's notes until `collect`."""
         self.number = _next_number()
+        self._notes: list[tuple[int, int, int]] = []
+        """Those that `collect` has taken from the core. Ctrl-C leaves the rest for next time."""
         self._noted = self._most_noted = 0
         """How many leases the core has notes of, and how many any batch has room for."""
         self.batches: defaultdict[int, list[int]] = defaultdict(list)
@@ -113,11 +115,15 @@ class Pool:
     def collect(self) -> None:
         """Bring the core's notes of leases into the accounts."""
         with self.lock:
-            for event, producer, waiter in tokens.collect(self.number):
-                if waiter and not producer:
+            tokens.collect(self.number, notes := self._notes)
+            while notes:
+                event, producer, waiter = notes[0]
+                if waiter and not producer:  # The lease has ended.
+                    del notes[0]
                     self.batches[waiter].append(event)
                 else:
                     self.leased[event] = Use([event], producer, waiter)
+                    del notes[0]
             self._noted = 0
             self._measure_room()
 
@@ -133,12 +139,13 @@ class Pool:
         while True:
             if not (self.idle and self.keeps) and not self.top_up():
                 self.supply(deadline := deadline or IdDeadline(timeout), self.top_up)
-            if not (spare := self.idle.pop() if self.idle else 0):
-                continue  # Another thread has taken it.
-            if not (status := guard._lease(spare, self.number)):
+            if not (status := guard._lease(self.idle, self.number)):
                 break
-            self.take_back(Use([spare]))  # Other code has destroyed it, or a thread is polling it.
-            ensure(0 if status in (Status.CLOSED, Status.BUSY) else status, "lend an event")
+            if status == Status.CLOSED:  # Other code has destroyed it.
+                with self.lock:
+                    self.size -= 1
+            elif status != Status.BUSY:  # Else another thread has taken it, or is polling it.
+                raise failure(status, "lend an event")
         self._noted += 1
         if self._noted > self._most_noted:  # Python then sees its wait, and can fence a full batch.
             self.collect()
