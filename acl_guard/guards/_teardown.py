@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from acl_guard.errors import AclTimeoutError, log_warning
 from acl_guard.guards import _lifetime, _state
-from acl_guard.guards._events import lease, pools
+from acl_guard.guards._events import lease
+from acl_guard.guards._events.pool import pools_of
 from acl_guard.guards._work import Work
 from acl_guard.runtime import calls, tokens
 from acl_guard.runtime.contexts import ContextRef
@@ -62,7 +63,7 @@ class Teardown:
         # Kernels that we never saw may be using any of its memory, so all streams finish first.
         for work in streams_of(context):
             self.attempt(_lifetime.finish, [work], self._deadline)
-        for pool in pools.of(context):
+        for pool in pools_of(context):
             pool.collect()
             for token in list(pool.leased):
                 self._note_leak(token)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from typing import NamedTuple
 
 from acl_guard.arguments import as_seconds, whole_number
 from acl_guard.errors import AclError, InputError, InputTypeError, MisuseError
 from acl_guard.guards import _reaper
 from acl_guard.guards._base import Guard
-from acl_guard.guards._events import lease, pools
+from acl_guard.guards._events import lease
 from acl_guard.guards._events.lease import RECORDING
-from acl_guard.guards._events.pool import LEASE_SECONDS, IdDeadline, Pool
+from acl_guard.guards._events.pool import LEASE_SECONDS, IdDeadline, Pool, shared_pool
 from acl_guard.guards._events.protocols import ExProtocol
 from acl_guard.guards._streams import StreamLike, open_work_of, work_of
 from acl_guard.guards.device import Where, context_of, place_of
@@ -56,7 +57,7 @@ class Event(Guard):
             except AclError as error:
                 if error.code != Code.NOT_SUPPORTED:
                     raise
-        self._pool = pools.shared(context_of(device), flags)
+        self._pool = shared_pool(context_of(device), math.inf, flags)
         self._pool.lend(self, LEASE_SECONDS)
 
     @property
@@ -79,7 +80,7 @@ class Event(Guard):
             if not status or self._is_captured(status):
                 return
             ensure(0 if status == Code.OUT_OF_EVENTS else status, RECORDING)
-            pool = self._pool or pools.shared(contexts.of_handle(producer.context))
+            pool = self._pool or shared_pool(contexts.of_handle(producer.context))
             pool.recover(status, RECORDING, deadline := deadline or IdDeadline(timeout))
 
     def reset(self, stream: StreamLike | None = None) -> None:
@@ -199,14 +200,14 @@ class EventPool(Guard):
     def __init__(self, capacity: int | None = None, *, device: Where = None) -> None:
         if capacity is not None and not whole_number(capacity, "A pool's capacity", 2**31):
             raise InputError("A pool's capacity must be at least 1.")
-        self._pool = pools.create(context_of(device), int(capacity or 0))
+        self._pool = Pool(context_of(device), int(capacity or 0))
         self._token = self._pool.context.default_stream
 
     @classmethod
     def default(cls, device: Where = None) -> EventPool:
         """The context's own pool, which `Stream.wait_stream` uses."""
         self = cls.__new__(cls)
-        self._pool = pools.shared(context_of(device))  # It has no token, so it may be dropped.
+        self._pool = shared_pool(context_of(device))  # It has no token, so it may be dropped.
         return self
 
     @property

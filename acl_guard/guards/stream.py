@@ -9,8 +9,7 @@ from acl_guard.arguments import as_seconds
 from acl_guard.errors import InputTypeError
 from acl_guard.guards import _lifetime, _streams
 from acl_guard.guards._base import Request
-from acl_guard.guards._events import pools
-from acl_guard.guards._events.pool import LEASE_SECONDS, Pool
+from acl_guard.guards._events.pool import LEASE_SECONDS, Pool, shared_pool
 from acl_guard.guards._streams import BaseStream, open_work_of, work_of
 from acl_guard.guards._streams import StreamLike as StreamLike
 from acl_guard.guards._work import Work
@@ -104,7 +103,7 @@ class Stream(BaseStream):
         producer, waiter = open_work_of(other), open_work_of(self)
         if producer.context != waiter.context:
             raise failure(Status.OTHER_CONTEXT, "make one stream wait for another")
-        pool = pools.shared(contexts.of_handle(waiter.context))
+        pool = shared_pool(contexts.of_handle(waiter.context))
         for stream, work in ((other, producer), (self, waiter)):
             if isinstance(stream, Stream) and not work.flush:
                 stream._link = pool, work.token

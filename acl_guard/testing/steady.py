@@ -11,7 +11,7 @@ from acl_guard.analysis.leaks import Verdict
 from acl_guard.arguments import whole_number
 from acl_guard.errors import InputError, LeakError
 from acl_guard.guards import _reaper
-from acl_guard.guards._events import pools
+from acl_guard.guards._events.pool import count_pools
 from acl_guard.guards._events.protocols import HELD_REASON
 from acl_guard.ledger import own
 from acl_guard.ledger.model import Group, Site
@@ -42,11 +42,11 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
         for _ in range(warmup):
             run_once(fn)
             most |= _totals(warm := _held(start, most))
-        pools_before = pools.count()
+        pools_before = count_pools()
         for _ in range(repeats):
             run_once(fn)
         held = _held(start, most)
-        if pools.count() > pools_before:
+        if count_pools() > pools_before:
             collect_garbage()
             _reaper.drain()
     except BaseException:
@@ -57,8 +57,8 @@ def assert_steady(fn: Callable[[], object], warmup: int = 3, repeats: int = 10) 
     if verdict.exit_code:
         raise LeakError(describe(verdict), verdict.leaks, verdict.findings)
     excess = _totals(held) - most
-    if pools.count() > pools_before:
-        excess["event pool", "count"] = pools.count() - pools_before
+    if count_pools() > pools_before:
+        excess["event pool", "count"] = count_pools() - pools_before
     if excess:
         raise _growth_error(excess, warm, held, repeats)
 

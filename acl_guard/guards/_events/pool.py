@@ -18,11 +18,12 @@ from collections.abc import Callable
 from acl_guard.errors import AclGuardError
 from acl_guard.guards._events import protocols
 from acl_guard.guards._events.protocols import Check, ExProtocol, FlagProtocol, Protocol, Use
-from acl_guard.runtime import calls, ledger, threads, tokens
+from acl_guard.runtime import calls, ledger, loader, threads, tokens
 from acl_guard.runtime.contexts import Bound, ContextRef
 from acl_guard.runtime.deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
 from acl_guard.runtime.failures import failure
-from acl_guard.runtime.tables import Code, Feature, Status
+from acl_guard.runtime.process import ProcessLocal
+from acl_guard.runtime.tables import Code, EventFlag, Feature, Status
 
 LEASE_SECONDS = 30
 _LONGEST_BATCH = 64
@@ -41,16 +42,28 @@ class IdDeadline(Deadline):
     """Runs from when none of the pool's own work was left to give one back."""
 
 
+class _Pools(ProcessLocal):
+    def __init__(self) -> None:
+        self.all: list[Pool] = []
+        """Until its last event is gone, a pool is kept here for its context's teardown."""
+        self.lock = threading.RLock()
+
+
+_pools = _Pools()
+
+
 class Pool:
     """The events of one context and one set of flags.
 
-    With no `capacity` it reuses nothing, and only sees each `Event()` safely to its end.
+    A `capacity` of 0 is an eighth of the device's IDs, from 2 to 256. With an infinite one it
+    reuses nothing, and only sees each `Event()` safely to its end.
     """
 
-    def __init__(self, context: ContextRef, capacity: float, flags: int) -> None:
+    def __init__(self, context: ContextRef, capacity: float, flags: int = EventFlag.SYNC) -> None:
+        capacity = capacity or min(max((loader.device_limits().events or 1024) // 8, 2), 256)
         self.context, self.capacity, self.flags = context, capacity, flags
         self.is_bounded = self.keeps = capacity != math.inf
-        self.is_closed = False
+        self.is_closed = self.is_shared = False
         has_ex = calls.has(Feature.EX_EVENTS)
         self.protocol: Protocol = (ExProtocol if has_ex else FlagProtocol)(context)
         self.size = self.peak = self.stalls = 0
@@ -71,9 +84,9 @@ class Pool:
         self.pending: deque[Use] = deque()
         self.lock = threading.RLock()
         """Never held while queueing on a user's stream, which can block."""
-        self.neighbours: Callable[[], list[Pool]] = list
-        """The pools of its context."""
         self._retry_at = 0.0
+        with _pools.lock:
+            _pools.all = [*filter(_is_needed, _pools.all), self]
 
     @property
     def is_busy(self) -> bool:
@@ -300,7 +313,7 @@ class Pool:
     def _reap_neighbours(self) -> bool:
         """Whether closed events, which other pools had yet to destroy, have given back an ID."""
         freed = 0
-        for other in self.neighbours():
+        for other in pools_of(self.context):
             # Waiting for its lock while holding ours could deadlock.
             if other is not self and not other.keeps and other.lock.acquire(blocking=False):
                 try:
@@ -360,6 +373,32 @@ class Pool:
             leases, queued = list(self.leased), self.size - len(self.leased) - len(self.idle)
         with Bound(self.context):
             return holders.pool_exhausted(leases, queued, capacity, deadline.seconds)
+
+
+def shared_pool(context: ContextRef, capacity: float = 0, flags: int = EventFlag.SYNC) -> Pool:
+    """The pool behind `Stream.wait_stream`, or with an infinite capacity, behind `Event()`."""
+    with _pools.lock:
+        for pool in pools_of(context):
+            is_alike = pool.flags == flags and pool.is_bounded == (capacity != math.inf)
+            if is_alike and pool.is_shared and not pool.is_closed:
+                return pool
+        pool = Pool(context, capacity, flags)
+        pool.is_shared = True
+        return pool
+
+
+def pools_of(context: ContextRef) -> list[Pool]:
+    """Every pool that may have events in a context."""
+    return [pool for pool in _pools.all if pool.context == context]
+
+
+def count_pools() -> int:
+    """How many open pools keep events for reuse."""
+    return sum(pool.keeps and pool.context.is_alive for pool in _pools.all)
+
+
+def _is_needed(pool: Pool) -> bool:
+    return pool.context.is_alive and (pool.size > 0 or not pool.is_closed)
 
 
 def _lacks_id(status: int) -> bool:
