@@ -67,7 +67,7 @@ class Teardown:
             pool.collect()
             for token in list(pool.leased):
                 self._note_leak(token)
-                self.attempt(lease.end, pool, token)
+                self.attempt(lease.end, pool, token, self._deadline)
             self.attempt(pool.close, self._deadline)
         is_over = not self.has_timed_out
         has_failed = is_over and bool(self._errors) and not calls.has(Feature.DEFERRED_DESTROY)

@@ -18,7 +18,7 @@ from acl_guard.guards._events.protocols import ExProtocol
 from acl_guard.guards._streams import StreamLike, open_work_of, work_of
 from acl_guard.guards.device import Where, context_of, place_of
 from acl_guard.runtime import calls, contexts, loader, tokens
-from acl_guard.runtime.deadline import CLOSE_SECONDS, SLICE_SECONDS, Deadline, for_close
+from acl_guard.runtime.deadline import SLICE_SECONDS, Deadline, for_close
 from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import Code, EventFlag, Feature, Flag, Status
 
@@ -128,9 +128,8 @@ class Event(Guard):
         # Another thread may be half way through a record, which changes a lease's handle.
         with self._pool.use_of(self._token).lock if self._pool else contextlib.nullcontext():
             self._handle()
-            ensure(
-                0 if tokens.slot(self._token).flags & Flag.AWAITABLE else Status.UNRECORDED, doing
-            )
+            if not tokens.slot(self._token).flags & Flag.AWAITABLE:
+                raise failure(Status.UNRECORDED, doing)
             status = tokens.order(calls.event_query(), self._token, 0)
         ensure(0 if status == Status.PENDING else status, doing)
         return not status
@@ -142,14 +141,14 @@ class Event(Guard):
         return status == Status.CAPTURED
 
     def _release(self, timeout: float | None) -> None:
-        if not self._pool:
+        if self._pool:
+            lease.end(self._pool, self._token, for_close(timeout))
+        else:
             super()._release(timeout)
-        elif timeout != CLOSE_SECONDS or lease.end(self._pool, self._token):
-            _end(self._pool, self._token, for_close(timeout))
 
     def _release_later(self) -> None:
         tokens.flag(self._token, Flag.DROPPED, 0)
-        end = functools.partial(_end, self._pool, self._token) if self._pool else None
+        end = functools.partial(lease.end, self._pool, self._token) if self._pool else None
         _reaper.release_later(self._token, end)
 
 
@@ -159,10 +158,6 @@ def finish_wait(event: Event, waiter: int, status: int) -> None:
         status = lease.make_wait(event._pool, event._token, waiter)
     if status and not event._is_captured(status):
         raise failure(status, "make a stream wait for an event")
-
-
-def _end(pool: Pool, token: int, deadline: Deadline) -> None:
-    ensure(deadline.retry_while_busy(lambda: lease.end(pool, token)), "release an event")
 
 
 class PoolStats(NamedTuple):

@@ -11,7 +11,8 @@ from acl_guard.guards._events import protocols
 from acl_guard.guards._events.pool import IdDeadline, Pool
 from acl_guard.guards._events.protocols import Use
 from acl_guard.runtime import tokens
-from acl_guard.runtime.failures import failure
+from acl_guard.runtime.deadline import Deadline
+from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.tables import Flag, Status
 
 RECORDING = "record an event"
@@ -42,8 +43,12 @@ def make_wait(pool: Pool, token: int, waiter: int) -> int:
         return 0
 
 
-def end(pool: Pool, token: int) -> int:
-    """Give it back without waiting for its work. Returns a status, which may be BUSY."""
+def end(pool: Pool, token: int, deadline: Deadline) -> None:
+    """Give it back. This waits for other threads that are using it, but not for its work."""
+    ensure(deadline.retry_while_busy(lambda: _try_to_end(pool, token)), "release an event")
+
+
+def _try_to_end(pool: Pool, token: int) -> int:
     with (use := pool.use_of(token)).lock, pool.lock:
         if token not in pool.leased:  # Another thread has ended it.
             return 0

@@ -32,7 +32,6 @@ Check = tuple[int, int]
 class Use:
     """Events that come back together, and the streams that they went into. All are tokens."""
 
-    producer = 0
     must_destroy = is_being_fenced = False
     errors: tuple[int, ...] = ()
     """From calls that were meant to follow its progress."""
