@@ -1,22 +1,26 @@
-"""The one reference that all guards of a process have to each device, and to ACL itself."""
+"""The guards' one reference to each device and to ACL, and releasing what is left on a device."""
 
 from __future__ import annotations
 
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable
 
 from acl_guard import frameworks
-from acl_guard.errors import InputError, MisuseError, log_warning
-from acl_guard.guards import _lifetime, _reaper, _state, _teardown
+from acl_guard.errors import AclTimeoutError, InputError, MisuseError, log_warning
+from acl_guard.guards import _lifetime, _reaper, _state
+from acl_guard.guards._events import lease
+from acl_guard.guards._events.pool import pools_of
+from acl_guard.guards._work import Work
 from acl_guard.ledger import folder
 from acl_guard.runtime import calls, contexts, ledger, loader, threads, tokens
 from acl_guard.runtime.contexts import Bound, ContextRef
 from acl_guard.runtime.deadline import NOW, Deadline, for_close
 from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.process import ProcessLocal
-from acl_guard.runtime.tables import FUNCTIONS, Code, Feature, Flag
+from acl_guard.runtime.tables import FUNCTIONS, KINDS, NO_DEVICE, Code, Feature, Flag
 
 BUSY_SECONDS = 60
 _RETRY_SECONDS = 0.25
@@ -48,6 +52,75 @@ _started_in: set[int] = set()
 """The pids of this process and its ancestors, if they have opened a `Device`."""
 
 
+class Teardown:
+    """Goes on past errors, and raises the first at the end."""
+
+    def __init__(self, deadline: Deadline) -> None:
+        self._deadline = deadline
+        self._errors: list[Exception] = []
+        self._leaks: list[tuple[int, int]] = []
+        """The site and the size of each."""
+
+    @property
+    def has_timed_out(self) -> bool:
+        """Whether some work is known to be still running."""
+        return any(isinstance(error, AclTimeoutError) for error in self._errors)
+
+    def attempt(self, step: Callable[..., object], *arguments: object) -> None:
+        """Take one step."""
+        try:
+            step(*arguments)
+        except Exception as error:  # noqa: BLE001 (Raised by `conclude`.)
+            self._errors.append(error)
+
+    def empty(self, context: ContextRef, *, whole_device: bool) -> bool:
+        """Release what is open in a context, each as a leak. Returns whether its work is over."""
+        # Kernels that we never saw may be using any of its memory, so all streams finish first.
+        for work in streams_of(context):
+            self.attempt(_lifetime.finish, [work], self._deadline)
+        for pool in pools_of(context):
+            pool.collect()
+            for token in list(pool.leased):
+                self._note_leak(token)
+                self.attempt(lease.end, pool, token, self._deadline)
+            self.attempt(pool.close, self._deadline)
+        is_over = not self.has_timed_out
+        has_failed = is_over and bool(self._errors) and not calls.has(Feature.DEFERRED_DESTROY)
+        left = guards_in(context, whole_device=whole_device)
+        for token in sorted(left, key=lambda token: _lifetime.kind_of(token).turn):
+            self._note_leak(token)
+            if has_failed and _lifetime.kind_of(token).name == "event":
+                tokens.flag(token, Flag.STUCK, 0)  # A stream may still wait on it, until a reset.
+            elif is_over:
+                self.attempt(_lifetime.release, token, self._deadline)
+        if not self.has_timed_out:  # Memory that a failed stream held is free of it now.
+            for token in filter(_state.awaited, left):
+                self.attempt(_lifetime.release, token, self._deadline)
+        return is_over
+
+    def conclude(self, owner: str) -> None:
+        """Warn of the leaks, and raise the first error."""
+        if self._leaks:
+            from acl_guard.report import holders
+
+            if shown := holders.list_leaks(self._leaks):
+                message = f"Still open when their {owner} closed: {shown}."
+                try:
+                    warnings.warn(message, ResourceWarning, stacklevel=5)
+                except ResourceWarning:  # As an error it would hide the gate's, which says more.
+                    log_warning(message)
+        if self._errors:
+            raise self._errors[0]
+
+    def _note_leak(self, token: int) -> None:
+        slot = tokens.slot(token)
+        was_closed = slot.flags & (Flag.VIEWED | Flag.STUCK)  # Only its release was put off.
+        if slot.serial and not was_closed:
+            if not slot.flags & (Flag.DROPPED | Flag.TORN_DOWN):
+                self._leaks.append((slot.site, slot.bytes))
+            tokens.flag(token, Flag.TORN_DOWN, 0)
+
+
 def find(index: int) -> Binding | None:
     """The live binding of a device."""
     binding = _devices.bindings.get(index)
@@ -63,6 +136,23 @@ def default_context(index: int) -> ContextRef:
     if index >= len(states) or not (states[index].set_count and states[index].default_context):
         raise InputError(f"Device {index} is not open. Open it first, with `Device({index})`.")
     return contexts.of_handle(states[index].default_context)
+
+
+def guards_in(context: ContextRef, *, whole_device: bool) -> list[int]:
+    """The guards of a context but its own, newest first. A device adopts those of ended ones."""
+    found = tokens.in_context(context.handle, context.device if whole_device else NO_DEVICE)
+    return [token for token in found if tokens.slot(token).kind != KINDS["context"]]
+
+
+def contexts_on(index: int) -> list[int]:
+    """The tokens of a device's `Context` guards, newest first."""
+    return [token for token in _queues("context") if tokens.slot(token).device == index]
+
+
+def streams_of(context: ContextRef) -> list[Work]:
+    """The streams that guards own in a context, and its default one."""
+    ours = (token for token in _queues("stream") if tokens.context_of(token) == context.handle)
+    return [_state.work_of(token) for token in (*ours, context.default_stream)]
 
 
 def attach(index: int, user: object, busy_timeout: float) -> Binding:
@@ -96,8 +186,8 @@ def detach(binding: Binding, user: object, deadline: Deadline) -> None:
         binding.users.pop(user, None)
         if binding.users or find(binding.context.device) is not binding:
             return
-        steps = _teardown.Teardown(deadline)
-        for token in _teardown.contexts_on(binding.context.device):
+        steps = Teardown(deadline)
+        for token in contexts_on(binding.context.device):
             if not tokens.slot(token).flags & Flag.STUCK:
                 tokens.flag(token, Flag.TORN_DOWN, 0)
             steps.attempt(_lifetime.release, token, deadline)
@@ -161,6 +251,10 @@ def close_at_exit() -> None:
         calls.call("aclFinalize")
 
 
+def _queues(kind: str) -> list[int]:
+    return [token for token in tokens.queues() if tokens.slot(token).kind == KINDS[kind]]
+
+
 def _lock_of(index: int) -> threading.RLock:
     return _devices.locks.setdefault(index, threading.RLock())
 
@@ -186,9 +280,9 @@ def _reset_if_unused(binding: Binding, expendable: int = 0) -> None:
     The reset may take the guards that have the flag `expendable`.
     """
     index, header = binding.context.device, ledger.own_header()
-    if _teardown.contexts_on(index) or any(
+    if contexts_on(index) or any(
         _state.is_viewed(token) or not tokens.slot(token).flags & expendable
-        for token in _teardown.guards_in(binding.context, whole_device=True)
+        for token in guards_in(binding.context, whole_device=True)
     ):
         return
     has_other_references = header.devices[index].set_count > 1
@@ -210,7 +304,7 @@ def _reset_unused() -> None:
         if binding.wants_reset:
             with _lock_of(index):
                 if binding.wants_reset and find(index) is binding:
-                    _teardown.Teardown(NOW).attempt(_reset_if_unused, binding)
+                    Teardown(NOW).attempt(_reset_if_unused, binding)
 
 
 _reaper.after_release.append(_reset_unused)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
 from acl_guard.arguments import as_seconds, whole_number
-from acl_guard.guards import _devices, _lifetime, _reaper, _state, _teardown
+from acl_guard.guards import _devices, _lifetime, _reaper, _state
 from acl_guard.guards._base import Guard, Request
 from acl_guard.runtime import calls, contexts, loader, tokens
 from acl_guard.runtime.chips import Limits
@@ -119,7 +119,7 @@ class Device(_Place):
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for all work in the device's default context, and in each `Context` on it."""
-        handles = filter(None, map(tokens.handle, _teardown.contexts_on(self.index)))
+        handles = filter(None, map(tokens.handle, _devices.contexts_on(self.index)))
         _synchronize([context_of(self), *map(contexts.of_handle, handles)], Deadline(timeout))
 
     def __repr__(self) -> str:
@@ -181,7 +181,7 @@ class Context(_Place):
         """While a thread or a guard is using it, it is left for its `Device` to close."""
         context = self._context
         if context.is_alive and (
-            contexts.current() == context or _teardown.guards_in(context, whole_device=False)
+            contexts.current() == context or _devices.guards_in(context, whole_device=False)
         ):
             tokens.flag(self._token, Flag.DROPPED, 0)
         else:
@@ -216,7 +216,7 @@ def retry_for_streams(status: int, request: Request, doing: str) -> int:
 
 def _synchronize(contexts: list[ContextRef], deadline: Deadline) -> None:
     for context in contexts:
-        for work in _teardown.streams_of(context):
+        for work in _devices.streams_of(context):
             work.synchronize(deadline)
         with Bound(context):  # For other code's streams. It covers only the current context.
             left = deadline.left(_LONGEST_WAIT_SECONDS)
@@ -228,7 +228,7 @@ def _synchronize(contexts: list[ContextRef], deadline: Deadline) -> None:
 
 
 def _end(token: int, context: ContextRef, deadline: Deadline) -> None:
-    steps = _teardown.Teardown(deadline)
+    steps = _devices.Teardown(deadline)
     if not context.is_alive or steps.empty(context, whole_device=False):
         steps.attempt(_lifetime.destroy, token, deadline)
     steps.conclude("Context")
