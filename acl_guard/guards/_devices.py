@@ -20,7 +20,7 @@ from acl_guard.runtime.contexts import Bound, ContextRef
 from acl_guard.runtime.deadline import NOW, Deadline, for_close
 from acl_guard.runtime.failures import ensure, failure
 from acl_guard.runtime.process import ProcessLocal
-from acl_guard.runtime.tables import FUNCTIONS, KINDS, NO_DEVICE, Code, Feature, Flag
+from acl_guard.runtime.tables import FUNCTIONS, NO_DEVICE, Code, Feature, Flag
 
 BUSY_SECONDS = 60
 _RETRY_SECONDS = 0.25
@@ -87,9 +87,9 @@ class Teardown:
         is_over = not self.has_timed_out
         has_failed = is_over and bool(self._errors) and not calls.has(Feature.DEFERRED_DESTROY)
         left = guards_in(context, whole_device=whole_device)
-        for token in sorted(left, key=lambda token: _lifetime.kind_of(token).turn):
+        for token in sorted(left, key=lambda token: tokens.kind_of(token).turn):
             self._note_leak(token)
-            if has_failed and _lifetime.kind_of(token).name == "event":
+            if has_failed and tokens.kind_of(token).name == "event":
                 tokens.flag(token, Flag.STUCK, 0)  # A stream may still wait on it, until a reset.
             elif is_over:
                 self.attempt(_lifetime.release, token, self._deadline)
@@ -141,17 +141,19 @@ def default_context(index: int) -> ContextRef:
 def guards_in(context: ContextRef, *, whole_device: bool) -> list[int]:
     """The guards of a context but its own, newest first. A device adopts those of ended ones."""
     found = tokens.in_context(context.handle, context.device if whole_device else NO_DEVICE)
-    return [token for token in found if tokens.slot(token).kind != KINDS["context"]]
+    return [token for token in found if tokens.kind_of(token).name != "context"]
 
 
 def contexts_on(index: int) -> list[int]:
     """The tokens of a device's `Context` guards, newest first."""
-    return [token for token in _queues("context") if tokens.slot(token).device == index]
+    return [token for token in tokens.queues("context") if tokens.slot(token).device == index]
 
 
 def streams_of(context: ContextRef) -> list[Work]:
     """The streams that guards own in a context, and its default one."""
-    ours = (token for token in _queues("stream") if tokens.context_of(token) == context.handle)
+    ours = (
+        token for token in tokens.queues("stream") if tokens.context_of(token) == context.handle
+    )
     return [_state.work_of(token) for token in (*ours, context.default_stream)]
 
 
@@ -249,10 +251,6 @@ def close_at_exit() -> None:
     is_ours = header.init_count == 1 and header.successes[FUNCTIONS["aclInit"]] == _devices.own_init
     if is_ours and not in_use and not frameworks.is_any_running():
         calls.call("aclFinalize")
-
-
-def _queues(kind: str) -> list[int]:
-    return [token for token in tokens.queues() if tokens.slot(token).kind == KINDS[kind]]
 
 
 def _lock_of(index: int) -> threading.RLock:

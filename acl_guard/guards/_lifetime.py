@@ -11,12 +11,7 @@ from acl_guard.guards._work import Work
 from acl_guard.runtime import calls, tokens
 from acl_guard.runtime.deadline import CLOSE_SECONDS, GRACE_SECONDS, Deadline, for_close
 from acl_guard.runtime.failures import ensure, failure
-from acl_guard.runtime.tables import KIND_ROWS, Flag, Kind, Status
-
-
-def kind_of(token: int) -> Kind:
-    """The kind of a token's handle. Its name is empty if the token is stale."""
-    return KIND_ROWS[tokens.slot(token).kind]
+from acl_guard.runtime.tables import Flag, Status
 
 
 def release(token: int, deadline: Deadline) -> None:
@@ -25,7 +20,7 @@ def release(token: int, deadline: Deadline) -> None:
     try:
         if record and record.release:
             record.release(deadline)
-        elif kind_of(token).name == "stream":
+        elif tokens.kind_of(token).name == "stream":
             _release_stream(token, deadline)
         elif stop_use(token, deadline):
             finish(_state.awaited(token), deadline)
@@ -65,7 +60,7 @@ def destroy(token: int, deadline: Deadline) -> None:
 
 def raise_for_usual_close(token: int, status: int) -> None:
     """Raise the error that the base type met, and leave the handle as `release` would have."""
-    is_task = calls.failed_function(status) != kind_of(token).release
+    is_task = calls.failed_function(status) != tokens.kind_of(token).release
     error = failure(status, "finish a stream's work" if is_task else "release a handle")
     tokens.flag(token, Flag.CLOSING | Flag.STUCK, 0)
     if is_task:  # A release call is not repeated: it could free someone else's block.

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from acl_guard.errors import AclTimeoutError, log_warning
 from acl_guard.guards import _lifetime, _state
-from acl_guard.guards._work import Work, is_empty, tick
+from acl_guard.guards._work import Work, tick
 from acl_guard.runtime import calls, threads, tokens
 from acl_guard.runtime.deadline import NAP_SECONDS, SLICE_SECONDS, Deadline
 from acl_guard.runtime.failures import failure
@@ -34,12 +34,16 @@ class _Job:
     @lazy
     def ends(self) -> dict[Work, int]:
         """How far each stream must get. What is queued after this cannot be using the handle."""
-        if _lifetime.kind_of(self.token).name != "stream":
+        if tokens.kind_of(self.token).name != "stream":
             return {work: work.end() for work in _state.awaited(self.token)}
         work = _state.work_of(self.token)
         end = work.end()
         # A dropped stream has no owner to take an error from, so an idle one needs no fence.
-        return {work: end} if tokens.is_capturing(self.token) or not is_empty(self.token) else {}
+        return (
+            {work: end}
+            if tokens.is_capturing(self.token) or not tokens.is_empty(self.token)
+            else {}
+        )
 
 
 class _Blocked:
@@ -57,7 +61,7 @@ class _Blocked:
     def poll(self) -> None:
         """Learn how far the stream has got, without waiting for it."""
         stream = self.work.token
-        if tokens.is_gone(stream) and not tokens.is_ending(stream):
+        if tokens.has_ended(stream):
             self.work.note_progress(tick())
         elif not self._fence and not tokens.is_capturing(stream):
             held = blocks.tag("", "dropped guard")

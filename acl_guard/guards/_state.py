@@ -53,7 +53,7 @@ def record_of(token: int) -> Record:
     if record := _records.by_token.get(token):
         return record
     if len(_records.by_token) >= _records.sweep_at:  # Other code may have released their handles.
-        for stale in filter(_has_ended, list(_records.by_token)):
+        for stale in filter(tokens.has_ended, list(_records.by_token)):
             forget(stale)
         _records.sweep_at = max(_FEW_RECORDS, 2 * len(_records.by_token))
     tokens.flag(token, Flag.MARKED, 0)
@@ -80,7 +80,7 @@ def add_stream(token: int, work: Work, *, is_recorded: bool) -> None:
     """Note that a stream uses some memory: in what guards queue, or if recorded, in any kernel."""
     streams = record_of(token).streams
     if work not in streams:  # A long-lived buffer may see many streams come and go.
-        for ended in [old for old in list(streams) if _has_ended(old.token)]:
+        for ended in [old for old in list(streams) if tokens.has_ended(old.token)]:
             streams.pop(ended, None)
     if is_recorded or work not in streams:
         streams[work] = is_recorded
@@ -96,7 +96,3 @@ def is_viewed(token: int) -> bool:
     """Whether a numpy view of the memory is alive."""
     record = find(token)
     return bool(record and record.views)
-
-
-def _has_ended(token: int) -> bool:
-    return tokens.is_gone(token) and not tokens.is_ending(token)

@@ -13,10 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 from acl_guard.errors import AclGuardError
-from acl_guard.runtime import calls, threads, tokens
+from acl_guard.runtime import threads, tokens
 from acl_guard.runtime.deadline import FOREVER, NAP_SECONDS, SLICE_SECONDS, Deadline
 from acl_guard.runtime.failures import failure
-from acl_guard.runtime.tables import FUNCTIONS, Status
+from acl_guard.runtime.tables import Status
 
 _SPIN_SECONDS = 0.00005
 _MOST_KEPT, _MOST_KEPT_BYTES = 1024, 256 << 20
@@ -167,11 +167,3 @@ class Work:
         else:
             self.note_progress(began)
         return True
-
-
-def is_empty(stream: int) -> bool:
-    """Whether a stream is known to have nothing queued. This does not wait for it."""
-    status = tokens.order(FUNCTIONS["aclrtStreamQuery"], 0, stream)
-    if status not in (0, Status.PENDING, Status.CLOSED, Status.MISSING):
-        calls.forget_failure()
-    return status in (0, Status.CLOSED)

@@ -10,7 +10,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
+from acl_guard.runtime import calls
 from acl_guard.runtime._native import Handle, collect, current_scope, ffi, lib
+from acl_guard.runtime.tables import FUNCTIONS, KIND_ROWS, Flag, Kind, Status
 
 __all__ = ["Handle", "collect", "current_scope"]
 
@@ -50,14 +52,37 @@ def is_gone(token: int) -> bool:
     return not slot(token).serial
 
 
+def has_ended(token: int) -> bool:
+    """Whether it is gone, and the call that released it has returned."""
+    return is_gone(token) and not is_ending(token)
+
+
+def kind_of(token: int) -> Kind:
+    """The kind of a token's handle. Its name is empty if the token is stale."""
+    return KIND_ROWS[slot(token).kind]
+
+
+def is_recorded(token: int) -> bool:
+    """Whether any code has recorded an event since it was made or last reset."""
+    return bool(slot(token).flags & Flag.RECORDED)
+
+
+def is_empty(stream: int) -> bool:
+    """Whether a stream is known to have nothing queued. This does not wait for it."""
+    status = order(FUNCTIONS["aclrtStreamQuery"], 0, stream)
+    if status not in (0, Status.PENDING, Status.CLOSED, Status.MISSING):
+        calls.forget_failure()
+    return status in (0, Status.CLOSED)
+
+
 def in_context(context: int, device: int) -> list[int]:
     """The guards of a context, newest first, with those of `device` whose own context is gone."""
     return _listed(functools.partial(lib.ag_guard_tokens, context, device))
 
 
-def queues() -> list[int]:
-    """All guarded streams and contexts, newest first."""
-    return _listed(lib.ag_guard_queues)
+def queues(kind: str) -> list[int]:
+    """All guards of the kind "stream" or "context", newest first."""
+    return [token for token in _listed(lib.ag_guard_queues) if kind_of(token).name == kind]
 
 
 def elapsed(start: int, end: int) -> tuple[int, float]:

@@ -13,12 +13,11 @@ import threading
 
 from acl_guard.errors import AclError, log_warning
 from acl_guard.guards import _lifetime
-from acl_guard.guards._work import is_empty
 from acl_guard.runtime import calls, tokens
 from acl_guard.runtime.contexts import ContextRef
 from acl_guard.runtime.deadline import CLOSE_SECONDS, Deadline
 from acl_guard.runtime.process import lazy
-from acl_guard.runtime.tables import FUNCTIONS, EventFlag, Feature, Flag, Status
+from acl_guard.runtime.tables import FUNCTIONS, EventFlag, Feature, Status
 from acl_guard.scopes import blocks
 
 HELD_REASON = "event pool"
@@ -107,7 +106,7 @@ class Protocol:
             if status and status != Status.PENDING:
                 use.note_error(status)
                 return self.blocker(use, suspect_streams=suspect_streams)
-            if status and (not token or is_recorded(token)):
+            if status and (not token or tokens.is_recorded(token)):
                 streams = list(use.waiters) or [use.producer]
                 if not (suspect_streams and any(streams) and all(map(tokens.is_gone, streams))):
                     return query, token
@@ -118,12 +117,12 @@ class Protocol:
     def has_finished(self, use: Use) -> bool:
         """Whether its work has run. With no fence to ask, only an empty stream shows that."""
         check = self.blocker(use)
-        return not check or (not check[1] and all(map(is_empty, list(use.waiters))))
+        return not check or (not check[1] and all(map(tokens.is_empty, list(use.waiters))))
 
     def may_be_awaited(self, use: Use) -> bool:
         """Whether a stream behind a failed one still waits on events that must outlive that."""
         is_unsafe = use.is_dead and not self.defers_destroy and Status.CAPTURED not in use.errors
-        return is_unsafe and not all(map(is_empty, list(use.waiters)))
+        return is_unsafe and not all(map(tokens.is_empty, list(use.waiters)))
 
     def may_destroy(self, use: Use) -> bool:
         """Whether the runtime lets its events be destroyed now."""
@@ -132,7 +131,7 @@ class Protocol:
 
     def was_used(self, use: Use) -> bool:
         """Whether its one event went into a stream. Other code's record counts, if it stays set."""
-        return bool(use.producer) or (self.latches and is_recorded(use.events[0]))
+        return bool(use.producer) or (self.latches and tokens.is_recorded(use.events[0]))
 
     def clear(self, use: Use) -> int:
         """Ready quiet events for another record, and return a status."""
@@ -191,7 +190,7 @@ class ExProtocol(Protocol):
         checks = [
             (self.query, fence)
             for stream, fence in list(use.waiters.items())
-            if fence or tokens.handle(stream) or not is_empty(stream)
+            if fence or tokens.handle(stream) or not tokens.is_empty(stream)
         ]
         # A wait that has run shows that the record has. After a failure there may be no wait.
         if use.must_destroy or not checks:
@@ -225,11 +224,6 @@ class FlagProtocol(Protocol):
     def _checks(self, use: Use) -> list[Check]:
         events = reversed(use.events)  # The newest is the likeliest to be busy.
         return [(query, event) for event in events for query in (self.query, self.query_waits)]
-
-
-def is_recorded(token: int) -> bool:
-    """Whether any code has recorded an event since it was made or last reset."""
-    return bool(tokens.slot(token).flags & Flag.RECORDED)
 
 
 def destroy(token: int) -> None:
