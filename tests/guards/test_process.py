@@ -94,6 +94,29 @@ def test_a_forked_child_releases_nothing_of_its_parents(tmp_path):
     assert (done.stdout.split(), done.stderr) == (["True", "0", "False"], "")
 
 
+def test_a_forked_child_can_close_a_pool_that_another_thread_was_using(tmp_path):
+    done = python(
+        tmp_path,
+        """
+        import os, signal, threading, acl_guard as ag
+        with ag.Device(0), ag.EventPool(16) as pool, pool.lease() as event:
+            def poll():
+                while not stop.is_set():
+                    pool.stats()
+
+            stop, poller = threading.Event(), threading.Thread(target=poll)
+            poller.start()
+            for _ in range(5):
+                if not os.fork():
+                    signal.alarm(5)
+                    event.close(), pool.close(), os._exit(0)
+                print(os.wait()[1])
+            stop.set(), poller.join()
+        """,
+    )
+    assert done.stdout.split() == ["0"] * 5
+
+
 @pytest.mark.parametrize("cann", [5], indirect=True)
 def test_a_runtime_without_the_newer_symbols_does_everything(tmp_path):
     done = python(

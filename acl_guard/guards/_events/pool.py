@@ -44,6 +44,8 @@ class IdDeadline(Deadline):
 
 class _Pools(ProcessLocal):
     def __init__(self) -> None:
+        for pool in vars(self).get("all", ()):  # After a fork, whoever held their locks is gone.
+            pool.lock, pool.leased = threading.RLock(), {}
         self.all: list[Pool] = []
         """Until its last event is gone, a pool is kept here for its context's teardown."""
         self.lock = threading.RLock()
