@@ -6,8 +6,8 @@
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 6,
-    AG_MAX_FUNCTIONS = 512,
+    AG_LAYOUT = 7,
+    AG_MAX_FUNCTIONS = 1024,
     AG_MAX_KINDS = 256,
     AG_MAX_DEVICES = 64,
     AG_MAX_THREADS = 256,
@@ -29,6 +29,7 @@ enum ag_gap {
     AG_GAP_UNSEEN_CALLS,     /* A handle came or went without a call that we saw. */
     AG_GAP_GUARDS_ONLY,      /* ACL_GUARD_INTERPOSE=0. */
     AG_GAP_NO_PYTHON_STACKS, /* Only a note: every handle is still counted. */
+    AG_GAP_REFUSED_CALLS,    /* The simulator refused a call that it does not simulate. */
     AG_GAP_COUNT
 };
 

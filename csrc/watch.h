@@ -40,7 +40,8 @@ static inline uint64_t ag_stream_of(const ag_call *call) {
 }
 
 static inline bool ag_sees_every_call(const ag_ledger *ledger) {
-    unsigned harmless = 1u << AG_GAP_FILE_FULL | 1u << AG_GAP_NO_PYTHON_STACKS;
+    unsigned harmless =
+        1u << AG_GAP_FILE_FULL | 1u << AG_GAP_NO_PYTHON_STACKS | 1u << AG_GAP_REFUSED_CALLS;
     return !(load_relaxed(&ledger->header->gaps) & ~harmless);
 }
 

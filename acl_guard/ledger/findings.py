@@ -94,6 +94,11 @@ _GAPS = {
         "guards-only",
         "ACL_GUARD_INTERPOSE=0 is set or another version is preloaded, so only guards were tracked",
     ),
+    Gap.REFUSED_CALLS: (
+        "refused-calls",
+        "the simulator refused {}, which it does not simulate, so the program did not run as it "
+        "would on an NPU",
+    ),
 }
 _NO_STACKS = "Python {} has no stacks here: install acl_guard for that interpreter, and run with it"
 _OP_ROLES: dict[int, str] = {Op.RECORD: "recorded", Op.WAIT: "waited", Op.RESET: "reset"}

@@ -22,6 +22,9 @@ class Frame(NamedTuple):
 Stack = tuple[Frame, ...]
 """Innermost frame first, without acl_guard's own frames."""
 
+CUT = Frame("", 0, "...")
+"""Stands in a stack for the frames that were too many to keep."""
+
 
 def is_memory(kind: str) -> bool:
     """Whether the table of kinds measures this one in bytes."""

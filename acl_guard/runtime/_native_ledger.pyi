@@ -17,6 +17,7 @@ class LedgerLib:
     AG_GAP_UNSEEN_CALLS: Final[int]
     AG_GAP_GUARDS_ONLY: Final[int]
     AG_GAP_NO_PYTHON_STACKS: Final[int]
+    AG_GAP_REFUSED_CALLS: Final[int]
     AG_DOUBLE_RELEASE: Final[int]
     AG_UNKNOWN_RELEASE: Final[int]
     AG_WRONG_RELEASE: Final[int]
