@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-list(FILTER sources EXCLUDE REGEX "/(attach|folder|guest|handle|process|witness)\\.c$")
+list(FILTER sources EXCLUDE REGEX "/(attach|folder|guest|handle|job|process|witness)\\.c$")
 
 # Python and a preloaded core can work together only if they agree on all of this.
 file(GLOB shared CONFIGURE_DEPENDS *.def api.h layout.h)
@@ -26,7 +26,7 @@ target_compile_options(core_parts PUBLIC
     $<$<BOOL:${HAS_STRINGOP_STRATEGY}>:-mstringop-strategy=vector_loop>)
 
 # One shared library with a SONAME, so that a preloaded copy and Python's are the same core.
-add_library(acl_guard SHARED folder.c process.c)
+add_library(acl_guard SHARED folder.c job.c process.c)
 target_include_directories(acl_guard PUBLIC .)
 target_link_libraries(acl_guard PRIVATE core_parts)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE OFF)

@@ -108,6 +108,18 @@ uintptr_t ag_hook_for(uintptr_t address);
 /* Leave Python frames from files under `folder` out of stacks. */
 void ag_hide_frames(const char *folder);
 
+/* Why the calls of a program, or of those that it starts, would not reach its job. */
+enum ag_escape {
+    AG_NO_ESCAPE,
+    AG_ESCAPE_ENVIRONMENT, /* It lacks LD_PRELOAD or the job's variables. */
+    AG_ESCAPE_STATIC,      /* Or it is for another kind of machine. */
+    AG_ESCAPE_PRIVILEGED,
+    AG_ESCAPE_SANDBOX /* The core's file is out of its reach, or every way to the job is. */
+};
+
+/* The escape that follows from the program's file alone. */
+enum ag_escape ag_escape_of(const char *path);
+
 /* ---- Reading ---- */
 
 typedef struct {

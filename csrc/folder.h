@@ -12,6 +12,6 @@ extern const bool ag_is_guest;
  * be trusted. */
 bool ag_ledger_path(char path[PATH_MAX], char id[64]);
 
-/* Tell the job, if there is one, that its folder lacks something of this process. Needs no room in
- * the folder and no right to it. Safe between fork and exec. */
+/* In job.c. Tell the job, if there is one, that its folder lacks something of this process. Needs
+ * no room in the folder and no right to it. Safe between fork and exec. */
 void ag_tell_job_of_loss(void);

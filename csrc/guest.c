@@ -1,5 +1,6 @@
-/* Takes the place of folder.c and process.c in a guest: a core that serves guards in a process
- * which another version's core is tracking. The hooks and the job's ledger are that one's. */
+/* Takes the place of folder.c, job.c and process.c in a guest: a core that serves guards in a
+ * process which another version's core is tracking. The hooks and the job's ledger are that one's.
+ */
 #include <stdio.h>
 #include <unistd.h>
 

@@ -1,21 +1,25 @@
 /* How a process ends and starts others. The replacements for libc's functions take effect only when
  * the core is preloaded, as under `acl-guard run`. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "folder.h"
 #include "interpose.h"
+#include "job.h"
 #include "threads.h"
 
 /* Looked up early, as dlsym is not safe after a fork. */
 static struct {
     __typeof__(execve) *execve, *execvpe;
+    __typeof__(fexecve) *fexecve;
     __typeof__(posix_spawn) *posix_spawn, *posix_spawnp;
     __typeof__(system) *system;
     __typeof__(popen) *popen;
@@ -23,25 +27,19 @@ static struct {
 } libc;
 
 static pid_t first_pid;
-static char job_folder[PATH_MAX - 64], job_name[32], job_file[PATH_MAX];
 
 __attribute__((constructor)) static void start_process(void) {
     if (first_pid)
         return;
     libc.execve = dlsym(RTLD_NEXT, "execve");
     libc.execvpe = dlsym(RTLD_NEXT, "execvpe");
+    libc.fexecve = dlsym(RTLD_NEXT, "fexecve");
     libc.posix_spawn = dlsym(RTLD_NEXT, "posix_spawn");
     libc.posix_spawnp = dlsym(RTLD_NEXT, "posix_spawnp");
     libc.system = dlsym(RTLD_NEXT, "system");
     libc.popen = dlsym(RTLD_NEXT, "popen");
     libc.exit = dlsym(RTLD_NEXT, "_exit");
     first_pid = getpid();
-    const char *folder = getenv("ACL_GUARD_DIR"), *job = getenv("ACL_GUARD_JOB");
-    if (folder && job) {
-        snprintf(job_folder, sizeof job_folder, "%s", folder);
-        snprintf(job_name, sizeof job_name, "%s", job);
-        snprintf(job_file, sizeof job_file, "%s/%s.job", job_folder, job_name);
-    }
 }
 
 /* This only writes: releasing here would race the runtime's own destructors. */
@@ -73,32 +71,49 @@ EXPORT const char *__asan_default_options(void) {
     return "verify_asan_link_order=0";
 }
 
-static bool has_setting(char *const *environment, const char *start, const char *value) {
-    for (; environment && *environment; environment++)
-        if (strncmp(*environment, start, strlen(start)) == 0)
-            return strcmp(*environment + strlen(start), value) == 0;
-    return false;
-}
-
-static bool has_job(char *const *environment) {
-    return has_setting(environment, "ACL_GUARD_JOB=", job_name) &&
-           has_setting(environment, "ACL_GUARD_DIR=", job_folder);
-}
-
-/* Tell `run` of a program that starts out of its sight. Safe between fork and exec. */
-static void note_start(const char *program, char *const *environment) {
+/* Returns whether there is such a program, as a start may be just a step in a search of PATH. Like
+ * the two functions below, it is safe between fork and exec. */
+static bool note_start(const char *path, char *const *environment) {
     start_process(); /* Another library's constructor may come before ours. */
-    if (!job_file[0] || !program || (ag_is_preloaded(environment) && has_job(environment)))
+    int error = errno, cancel_state = hold_cancellation();
+    struct stat status;
+    bool is_program =
+        path && access(path, X_OK) == 0 && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    if (is_program)
+        ag_job_note_start(path, environment);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = error;
+    return is_program;
+}
+
+/* The C library's own search does not pass through execve. */
+static void note_start_on_path(const char *file, char *const *environment) {
+    const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+    if (!file || strchr(file, '/') || strlen(file) > NAME_MAX) {
+        note_start(file, environment);
         return;
-    if (strchr(program, '/') && access(program, X_OK) != 0) /* Just a step in a search of PATH. */
+    }
+    char path[PATH_MAX + NAME_MAX + 2];
+    do {
+        size_t length = strcspn(folders, ":");
+        char *end = mempcpy(path, folders, length < PATH_MAX ? length : PATH_MAX);
+        strcpy(stpcpy(end, length ? "/" : ""), file);
+        folders += length;
+    } while (!note_start(path, environment) && *folders++);
+}
+
+/* Of `file` in the open folder, or with no `file` of the open file itself. */
+static void note_start_at(int descriptor, const char *file, char *const *environment) {
+    if (descriptor < 0 || !file || *file == '/' || strlen(file) >= PATH_MAX) {
+        note_start(file, environment);
         return;
-    int file = open(job_file, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
-    size_t size = strlen(program) + 1;
-    if (file < 0 || !ag_is_allowed_file_size((size_t)lseek(file, 0, SEEK_END) + size) ||
-        write(file, program, size) != (ssize_t)size)
-        ag_tell_job_of_loss();
-    if (file >= 0)
-        close(file);
+    }
+    char link[32], path[2 * PATH_MAX + 2];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
+    ssize_t length = readlink(link, path, PATH_MAX);
+    strcpy(stpcpy(path + (length > 0 ? length : 0), *file ? "/" : ""), file);
+    if (!note_start(path, environment)) /* The file may have no name. */
+        note_start(link, environment);
 }
 
 EXPORT int execve(const char *path, char *const args[], char *const environment[]) {
@@ -107,8 +122,20 @@ EXPORT int execve(const char *path, char *const args[], char *const environment[
 }
 
 EXPORT int execvpe(const char *file, char *const args[], char *const environment[]) {
-    note_start(file, environment);
+    note_start_on_path(file, environment);
     return libc.execvpe(file, args, environment);
+}
+
+EXPORT int fexecve(int file, char *const args[], char *const environment[]) {
+    note_start_at(file, "", environment);
+    return libc.fexecve(file, args, environment);
+}
+
+/* Straight to the kernel, as the C library has had this only since 2.34. */
+EXPORT int execveat(int folder, const char *file, char *const args[], char *const environment[],
+                    int flags) {
+    note_start_at(folder, file, environment);
+    return (int)syscall(SYS_execveat, folder, file, args, environment, flags);
 }
 
 EXPORT int execv(const char *path, char *const args[]) {
@@ -158,7 +185,7 @@ EXPORT int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_acti
 EXPORT int posix_spawnp(pid_t *pid, const char *file, const posix_spawn_file_actions_t *actions,
                         const posix_spawnattr_t *attributes, char *const args[],
                         char *const environment[]) {
-    note_start(file, environment);
+    note_start_on_path(file, environment);
     return libc.posix_spawnp(pid, file, actions, attributes, args, environment);
 }
 

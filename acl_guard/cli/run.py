@@ -59,7 +59,10 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         Path(args.json).write_text("")  # Fail now, and not after a week.
 
-    with contextlib.closing(Program(command)) as program, contextlib.closing(Job()) as job:
+    with (
+        contextlib.closing(Program(command)) as program,
+        contextlib.closing(Job(command[0])) as job,
+    ):
         chores: Chores = {job.collect: _COLLECT_SECONDS, job.ended: _DECODE_SECONDS}
         if args.record:
             from acl_guard.ledger.recording import Recorder
@@ -71,12 +74,13 @@ def main(args: argparse.Namespace) -> int:
         program.start(_environment(args, job))
         with _meanwhile(chores):
             status = program.wait()
+            job.outwait()
 
         snapshots = job.snapshots()
         verdict = judge(snapshots, suppressions)
-        running = (process for process in verdict.processes if process.state == "live")
+        running = [process for process in verdict.processes if process.state == "live"]
         verdict.gaps.extend(f"{describe(process)} is still running." for process in running)
-        verdict.gaps.extend(job.gaps())
+        verdict.gaps.extend(job.gaps({process.pid for process in running}))
         if status:
             verdict.notes.append(f"The command itself failed, with status {status}.")
         if args.record:

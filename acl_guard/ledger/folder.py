@@ -73,15 +73,15 @@ def opened(path: Path) -> Iterator[int]:
         os.close(descriptor)
 
 
-def is_held(descriptor: int) -> bool:
+def is_held(descriptor: int, byte: int = 0, *, against: int = fcntl.F_RDLCK) -> bool:
     """Whether the file's writer is alive. A pid cannot tell: zombies and `exec` keep theirs."""
-    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0))
+    answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(against, 0, byte, 1, 0))
     return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
 def hold(descriptor: int) -> None:
-    """Mark a file as in use, for as long as the descriptor is open."""
-    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 0, 0))
+    """Mark a file as in use, for as long as the descriptor is open. It locks the first byte."""
+    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, 0, 0, 1, 0))
 
 
 def is_in_use(path: Path) -> bool:

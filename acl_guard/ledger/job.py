@@ -4,36 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import socket
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from acl_guard.errors import InputError
-from acl_guard.ledger import folder, host
+from acl_guard.ledger import folder, host, stragglers
 from acl_guard.ledger.remains import Remains
+from acl_guard.ledger.roll import Roll
 from acl_guard.ledger.snapshot import Snapshot
 
 _KEEP_BYTES = 2 << 20
 _QUIET_SECONDS = 0.25
 
-# Programs start these with a bare environment, and they neither use ACL nor run scripts that may.
-_SYSTEM_TOOL = re.compile(
-    r"ldconfig(\.real)?|uname|lscpu|lsb_release|hostname|file|getconf|git|npu-smi"
-    r"|cat|grep|ls|ps|id|true|false|which|cc|gcc|g\+\+|c\+\+|ld|nm|objdump|readelf|addr2line"
-    r"|sleep|echo|date|nproc|free|df|du|wc|head|tail|mkdir|rm|cp|mv|ln|chmod|touch|readlink"
-)
-
 
 class Job:
     """Names a job's ledgers, and keeps what the dead ones tell. Any thread may read it."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: str) -> None:
         self._folder = folder.trusted(create=True)
         folder.prune()
         self._id = os.urandom(8).hex()
@@ -49,14 +42,14 @@ class Job:
         self._unread: deque[tuple[Path, bytes]] = deque()
         self._ended: list[Snapshot] = []
         self._unreadable: dict[Path, str] = {}
+        self._stragglers: list[stragglers.Straggler] = []
         try:
-            self._file = os.open(self._marker, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            self._roll = Roll(self._marker, program)
         except OSError as error:
             raise InputError(
                 f"The ledger folder {self._folder} cannot be written: {error.strerror}. "
                 "Set ACL_GUARD_DIR to another."
             ) from None
-        folder.hold(self._file)
         # Where a process that cannot use the folder sends its pid. One such rules out `clean`.
         self._losses = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
         self._losses.bind(f"\0acl_guard-{self._id}")
@@ -69,7 +62,7 @@ class Job:
     def close(self) -> None:
         """Leave the remaining ledgers to the pruner."""
         folder.remove(self._marker)
-        os.close(self._file)
+        self._roll.close()
         self._losses.close()
 
     def collect(self) -> None:
@@ -104,25 +97,34 @@ class Job:
         gone = {snapshot.process.id for snapshot in ended}
         return ended + [snapshot for snapshot in live if snapshot.process.id not in gone]
 
-    def gaps(self) -> list[str]:
-        """What the job may have done that none of its ledgers shows."""
+    def outwait(self) -> None:
+        """Once the command has ended, give the processes that it has left a moment to end too."""
+        self._stragglers = stragglers.outwait(self._id, self._roll.has_members)
+
+    def gaps(self, named: Container[int] = ()) -> list[str]:
+        """What the job may have done that no ledger shows. `named` are pids known to run on."""
         gaps = list(self._unreadable.values())
         lost = any(not path.exists() for path in self._uncollected)
         if lost or not self._marker.exists() or not os.access(self._folder, os.W_OK):
             gaps.append(f"The ledger folder {self._folder} was emptied or locked during the run.")
-        with contextlib.suppress(BlockingIOError):
-            pid = int.from_bytes(self._losses.recv(4, socket.MSG_PEEK), sys.byteorder)
+        if pid := self._lost_pid():
             gaps.append(
                 f"pid {pid} could not write to the ledger folder {self._folder}, so some calls "
-                "were not seen. Run the whole job as one user, with room in ACL_GUARD_DIR."
+                "were not seen. Run the whole job as one user and in one sandbox, with room in "
+                "ACL_GUARD_DIR."
             )
-        started = os.fsdecode(os.pread(self._file, 1 << 20, 0)).split("\0")[:-1]
-        return gaps + [
-            f"{program} was started without acl-guard's LD_PRELOAD and ACL_GUARD_* variables, "
-            "so its calls were not seen. Pass the environment on to it."
-            for program in dict.fromkeys(started)
-            if not _SYSTEM_TOOL.fullmatch(Path(program).name)
+        gaps += [
+            f"{f'{left.name} (pid {left.pid})' if left.pid else 'A process that /proc hides'} "
+            "is still running, and may yet use ACL. Wait for it in the command."
+            for left in self._stragglers
+            if left.pid not in named
         ]
+        return gaps + self._roll.gaps()
+
+    def _lost_pid(self) -> int:
+        with contextlib.suppress(BlockingIOError):
+            return int.from_bytes(self._losses.recv(4, socket.MSG_PEEK), sys.byteorder)
+        return self._roll.lost_pid()
 
     def _collect(self) -> list[Path]:
         """Returns the ledgers that are left."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from enum import IntEnum
 from pathlib import Path
 
 from acl_guard.runtime._native import BINARIES as BINARIES
@@ -14,6 +15,21 @@ LIBRARY = BINARIES / CORE_NAME
 
 lib.ag_hide_frames(os.fsencode(Path(__file__).parent.parent))
 lib.ag_hide_frames(os.fsencode(BINARIES))
+
+
+class Escape(IntEnum):
+    """Why a program's calls would not reach its job. See csrc/api.h."""
+
+    NONE = lib.AG_NO_ESCAPE
+    ENVIRONMENT = lib.AG_ESCAPE_ENVIRONMENT
+    STATIC = lib.AG_ESCAPE_STATIC
+    PRIVILEGED = lib.AG_ESCAPE_PRIVILEGED
+    SANDBOX = lib.AG_ESCAPE_SANDBOX
+
+
+def escape_of(program: str) -> Escape:
+    """The escape that follows from a program's file alone."""
+    return Escape(lib.ag_escape_of(os.fsencode(program)))
 
 
 def provider(function: str) -> str:
