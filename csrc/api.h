@@ -122,12 +122,16 @@ enum ag_escape ag_escape_of(const char *path);
 
 /* ---- Reading ---- */
 
+enum { AG_COHORTS = 16 };
+
 typedef struct {
     uint64_t count, bytes, last_serial;
     uint32_t site, gate;
     uint16_t outcome;
     uint8_t kind;
     int8_t device;
+    /* In a snapshot, the totals by when they were acquired: in which equal part of all serials. */
+    uint64_t cohort_counts[AG_COHORTS], cohort_bytes[AG_COHORTS];
 } ag_group;
 
 /* This process's ledger, made on first use, after a check for lost hooks. NULL without memory. */

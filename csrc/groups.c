@@ -5,6 +5,7 @@
 typedef struct {
     ag_group *groups;
     size_t capacity, used;
+    double cohorts_per_serial;
 } group_table;
 
 /* Returns false when the table is half full. */
@@ -18,7 +19,11 @@ static inline bool add_to_group(group_table *table, const ag_slot *slot) {
         if (!group->count) {
             if (++table->used > table->capacity / 2)
                 return false;
-            *group = (ag_group){0, 0, 0, slot->site, slot->gate, outcome, slot->kind, slot->device};
+            *group = (ag_group){.site = slot->site,
+                                .gate = slot->gate,
+                                .outcome = outcome,
+                                .kind = slot->kind,
+                                .device = slot->device};
             break;
         }
         if (group->site == slot->site && group->gate == slot->gate && group->outcome == outcome &&
@@ -27,6 +32,9 @@ static inline bool add_to_group(group_table *table, const ag_slot *slot) {
     }
     group->count += outcome & AG_RECLAIMED && slot->tally ? slot->tally : 1;
     group->bytes += slot->bytes;
+    size_t cohort = (size_t)((double)(int64_t)slot->serial * table->cohorts_per_serial);
+    group->cohort_counts[cohort % AG_COHORTS]++;
+    group->cohort_bytes[cohort % AG_COHORTS] += slot->bytes;
     if (slot->serial > group->last_serial)
         group->last_serial = slot->serial;
     return true;
@@ -62,9 +70,9 @@ __attribute__((no_sanitize_thread)) static inline bool read_slot(const ag_slot *
  * together: one pass gives no phantom and no duplicate. */
 int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *groups,
                        size_t capacity) {
-    group_table table = {groups, capacity, 0};
     const ag_slot *slots = (const ag_slot *)(header + 1);
     uint64_t latest = load_acquire(&header->serial);
+    group_table table = {groups, capacity, 0, AG_COHORTS / ((double)latest + 1)};
     for (size_t at = 1; at < slot_count; at++) {
         ag_slot copy;
         __builtin_prefetch(&slots[at + 64]); /* A page ahead, where the CPU's own would stop. */
@@ -78,7 +86,7 @@ int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, 
     ag_ledger *ledger = ag_ledger_get();
     if (!ledger)
         return 0;
-    group_table table = {groups, capacity, 0};
+    group_table table = {groups, capacity, 0, 0};
     bool fits = true;
     ag_lock(ledger);
     for (ag_slot *slot = ag_slot_newest(ledger); fits && slot && slot->serial > bounds[0];

@@ -41,7 +41,7 @@ def read_groups(header: Header, raw_groups: list[RawGroup], names: Names) -> lis
             site = site._replace(kind=kind_name(raw.kind))
         peak_count, peak_bytes = names.peaks(name)
         peaks = max(count, peak_count), max(nbytes, peak_bytes)
-        groups.append(Group(site, count, nbytes, *peaks, pid, rank))
+        groups.append(Group(site, count, nbytes, *peaks, pid, rank, layout.cohorts(raw)))
     return merge(groups)
 
 
@@ -76,6 +76,7 @@ def read_snapshot(
         calls=_read_calls(header, names),
         stream_ops=_read_stream_ops(header, first_op, names),
         stream_ops_complete=first_op == 0,
+        serial=header.serial,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from acl_guard.runtime.tables import KIND_ROWS
 
+COHORTS = 16
 _IN_BYTES = {kind.name: kind.in_bytes for kind in KIND_ROWS}
 
 
@@ -69,6 +70,9 @@ class Group:
     peak_bytes: int = 0
     pid: int = 0
     rank: int | None = None
+    cohorts: tuple[int, ...] = field(default=(), compare=False, repr=False)
+    """In a snapshot: how many were acquired in each of `COHORTS` equal parts of the process's
+    acquisitions, and then their bytes."""
 
     @property
     def kind(self) -> str:
@@ -233,3 +237,5 @@ class State:
     """The latest steps in the ordering of streams, oldest first."""
     stream_ops_complete: bool = True
     """Whether `stream_ops` reaches back to the start of the process."""
+    serial: int = 0
+    """Rises with each acquisition."""

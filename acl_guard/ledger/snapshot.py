@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -36,7 +37,7 @@ class Snapshot(State):
 
     def dump(self, path: str | os.PathLike[str]) -> None:
         """Save this snapshot as a recording with one sample."""
-        from acl_guard.ledger.store import writer  # It needs numpy and SQLite.
+        from acl_guard.ledger.store import writer  # It needs SQLite.
 
         writer.dump(self, path)
 
@@ -58,6 +59,7 @@ def merge(groups: Iterable[Group]) -> list[Group]:
                 first,
                 count=first.count + group.count,
                 bytes=first.bytes + group.bytes,
+                cohorts=tuple(map(operator.add, first.cohorts, group.cohorts)),
                 peak_count=max(first.peak_count, group.peak_count, first.count + group.count),
                 peak_bytes=max(first.peak_bytes, group.peak_bytes, first.bytes + group.bytes),
             )

@@ -25,6 +25,8 @@ class Row:
     op: int
     returns: int
     bytes: int
+    status: int
+    other_memory: int
 
 class KindRow:
     name: Chars

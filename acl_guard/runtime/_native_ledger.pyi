@@ -7,6 +7,7 @@ from cffi import FFI
 from acl_guard.runtime.structs import Header
 
 class LedgerLib:
+    AG_COHORTS: Final[int]
     AG_MAGIC: Final[int]
     AG_LAYOUT: Final[int]
     AG_GAP_FILE_FULL: Final[int]

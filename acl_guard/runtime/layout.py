@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import mmap
+import struct
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, cast
 
@@ -27,6 +28,8 @@ NEWEST_SLOT_AT = HEADER_SIZE + ffi.offsetof("ag_slot", "older")
 """Slot 0 heads the list by age, so this is 0 when no handle is left."""
 PEAKS_AT = NAME_SIZE + ffi.offsetof("ag_site", "usage", "peak_count")
 """From the id of a site."""
+_COHORTS = struct.Struct(f"{2 * lib.AG_COHORTS}q")
+_COHORTS_AT = ffi.offsetof("ag_group", "cohort_counts")
 
 
 @contextlib.contextmanager
@@ -54,6 +57,11 @@ def collect(group_into: Callable[[FFI.CData, int], int]) -> list[RawGroup]:
         table = ffi.new("ag_group[]", len(table) * 32)
     # Copies, since an item of a cffi array does not keep that array alive.
     return [cast("RawGroup", ffi.new("ag_group *", raw)) for raw in table[0:count]]
+
+
+def cohorts(group: RawGroup) -> tuple[int, ...]:
+    """A group's counts by cohort, and then its bytes."""
+    return _COHORTS.unpack_from(ffi.buffer(cast("FFI.CData", group)), _COHORTS_AT)
 
 
 def site_key(names: bytes, name: int) -> SiteKey:

@@ -48,6 +48,8 @@ class RawGroup:
     outcome: int
     kind: int
     device: int
+    cohort_counts: Sequence[int]
+    cohort_bytes: Sequence[int]
 
 
 class FindingKey:

@@ -121,6 +121,9 @@ ROWS = _until_null(lib.ag_row_of)
 """The table of calls, by function number."""
 FUNCTION_NAMES = [text(row.name) for row in ROWS]
 FUNCTIONS = {name: number for number, name in enumerate(FUNCTION_NAMES) if name.startswith("acl")}
+QUERIES = {name for name, number in FUNCTIONS.items() if ROWS[number].status}
+"""The functions that only ask whether something has run."""
+COPIES = {name for name, number in FUNCTIONS.items() if ROWS[number].other_memory}
 
 KIND_ROWS = [
     Kind(number, text(row.name), row.in_bytes, FUNCTION_NAMES[row.release], row.turn, row.takes)

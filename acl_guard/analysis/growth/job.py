@@ -10,7 +10,8 @@ from acl_guard.analysis.growth import trend
 from acl_guard.analysis.growth.process import FILL_A_DEVICE, Study
 from acl_guard.analysis.leaks import Growth, Verdict
 from acl_guard.analysis.suppressions import Suppression
-from acl_guard.ledger.model import Process
+from acl_guard.ledger.model import Group, Process
+from acl_guard.ledger.snapshot import largest_first
 from acl_guard.units import format_size
 
 
@@ -36,6 +37,7 @@ def add_to(
     known = {ranks.common(g.group.site) for g in growth}
     unsure = (g for g in kept if ranks.common(g.group.site) not in known)
     gaps += map(_undecided, ranks.by_site(unsure))
+    gaps += _without_work(judged, suppressions)
     if short:
         most = max(one.samples for one in short)
         gaps.append(
@@ -53,15 +55,37 @@ def add_to(
 
 
 def _undecided(same: Sequence[Growth]) -> str:
-    group = same[0].group
+    return (
+        f"{_use_at(same[0].group)} is rising in {ranks.names(g.process for g in same)}, but too"
+        " briefly or too erratically to call it growth. Record for longer."
+    )
+
+
+def _without_work(studies: Sequence[Study], suppressions: Sequence[Suppression]) -> list[str]:
+    """One gap for all the sites that rose with no recurring work to judge them by."""
+    groups, processes = [], {}
+    for one in studies:
+        for group in one.unjudged:
+            # What a process still had when it exited is a leak already, unless it is kept.
+            is_leak = one.latest.process.state == "exited" and not group.site.held
+            if not (is_leak or any(rule.matches(group) for rule in suppressions)):
+                groups.append(group)
+                processes[one.latest.process] = None
+    if not groups:
+        return []
+    others = len({ranks.common(group.site) for group in groups}) - 1
+    return [
+        f"{_use_at(largest_first(groups)[0])}{f' and {others:,} more sites' * bool(others)} rose in"
+        f" {ranks.names(processes)}, with no recurring work to judge it by. That may be a model"
+        " that loaded, or a leak. Watch the job while it works, or call `acl_guard.step()`."
+    ]
+
+
+def _use_at(group: Group) -> str:
     lines = [f"{frame.file}:{frame.line}" for frame in group.stack if frame.line]
     own = next((line for line in lines if "-packages/" not in line), None)
     place = f" at {own or lines[0]}" if lines else ""
-    return (
-        f"{group.kind.replace('_', ' ').capitalize()} use{place} is rising in"
-        f" {ranks.names(g.process for g in same)}, but too briefly or too erratically to call it"
-        " growth. Record for longer."
-    )
+    return f"{group.kind.replace('_', ' ').capitalize()} use{place}"
 
 
 def _open_count(growth: Iterable[Growth]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,21 +10,27 @@ import numpy as np
 
 from acl_guard import frameworks
 from acl_guard.analysis import capacity, ranks
-from acl_guard.analysis.growth import sums, trend, working
+from acl_guard.analysis.growth import ages, sums, trend
+from acl_guard.analysis.growth.work import LONGEST_LOAD_SECONDS, Working, passing, working
 from acl_guard.analysis.leaks import Growth
 from acl_guard.ledger.model import Group, Site, is_memory
-from acl_guard.ledger.recording.series import Floats, History
+from acl_guard.ledger.recording.series import Floats, History, Integers
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime.tables import Resource, kinds_that_take
 
+Amounts = Floats | Integers
 FILL_A_DEVICE = {*kinds_that_take(Resource.DEVICE_MEMORY), *frameworks.BY_TENSOR_KIND}
 
-_BATCH = 256  # Series that are judged at once, which bounds the memory.
 _RECENT_PARTS = 20  # The last such part of the run gives the peak that meets a limit.
 # A rise outside every site is mentioned if it is over one such part of the total, and this size.
 _NOTABLE_PARTS = 50
 _NOTABLE_BYTES = 2**24
 _HOUR = 3600
+_CLEARING_SAMPLES = 3  # With recurring work, and no rise.
+
+_PLATEAU_PARTS = 10  # The last such part of the run gives the level at which a kind ran out.
+_FULL = 0.98  # Of that level.
+_STAYS_FULL = 0.9  # Of the peak.
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,9 @@ class Study:
 
     latest: Snapshot
     samples: int
-    """How many could be judged."""
     growth: tuple[Growth, ...] = ()
+    unjudged: tuple[Group, ...] = ()
+    """The sites that rose and still hold it, with no recurring work afterwards to judge them by."""
     untracked: tuple[tuple[int, float], ...] = ()
     """Devices that fill though this process's handles do not: each index, and its bytes an hour."""
     resident: float = 0
@@ -47,95 +55,138 @@ class Study:
 
 def study(history: History) -> Study:
     """Judge one process's recording."""
-    end = working.end_of_work(history)
-    time = history.time[:end]
-    if end < trend.FEWEST_SAMPLES or time[0] == time[-1]:
-        return Study(history.latest, min(end, len(set(time))))
-    found = [*_growing_sites(history, end), *_growing_tensors(history, end)]
-    growth = [_with_limit(one, found, history, end) for one in found]
+    samples = len(set(history.time))
+    if samples < trend.FEWEST_SAMPLES:
+        return Study(history.latest, samples)
+    worked = working(history)
+    if len(worked.samples) >= trend.FEWEST_SAMPLES:
+        view, growth = worked, _growth_in(worked)
+    else:
+        view = passing(history)
+        found = [g for g in _growing_tensors(view) if g.as_of - g.onset > LONGEST_LOAD_SECONDS]
+        growth = [_with_limit(one, found, view) for one in found]
     kinds = {one.group.kind for one in growth if one.sure}
-
-    # A leak that has used everything up stops growing.
-    for kind, full in working.exhausted(history, end).items():
-        if kind not in kinds:
-            earlier = [g for g in _growing_sites(history, full) if g.group.kind == kind and g.sure]
-            growth += (
-                replace(_with_limit(g, earlier, history, full), seconds_left=0) for g in earlier
-            )
 
     untracked = {}
     if kinds.isdisjoint(FILL_A_DEVICE):
         for index, figures in history.devices.items():
             used = figures["total_bytes"] - figures["free_bytes"]
             # The runtime's figure is read only now and then, so it lags behind our own.
-            others = _large_rise(time, used - history.on_device("device_memory", index))
-            if others and (total := _large_rise(time, used)):
+            others = _large_rise(view, used - history.on_device("device_memory", index))
+            if others and (total := _large_rise(view, used)):
                 untracked[index] = min(others, total)
-    resident = (
-        0
-        if kinds.intersection(kinds_that_take(Resource.HOST_MEMORY))
-        else _large_rise(time, history.rss)
+    is_explained = kinds.intersection(kinds_that_take(Resource.HOST_MEMORY))
+    resident = 0 if is_explained else _large_rise(view, history.rss)
+    unjudged = _unjudged(worked, growth)
+    return Study(
+        history.latest, samples, tuple(growth), unjudged, tuple(untracked.items()), resident
     )
-    return Study(history.latest, end, tuple(growth), tuple(untracked.items()), resident)
 
 
-def _growing_sites(history: History, end: int) -> Iterator[Growth]:
+def _growth_in(view: Working) -> list[Growth]:
+    found = [*_growing_sites(view), *_growing_tensors(view)]
+    growth = [_with_limit(one, found, view) for one in found]
+    kinds = {one.group.kind for one in growth if one.sure}
+    # A leak that has used everything up stops growing.
+    for kind, before in _exhausted(view).items():
+        if kind not in kinds:
+            earlier = [g for g in _growing_sites(before) if g.group.kind == kind and g.sure]
+            growth += (replace(_with_limit(g, earlier, before), seconds_left=0) for g in earlier)
+    return growth
+
+
+def _growing_sites(view: Working) -> Iterator[Growth]:
     """Each site alone, and then ever wider sums of those that did not grow."""
+    history, judge = view.history, ages.Judge(view)
     rest = {row for row, site in enumerate(history.sites) if not site.reclaimed}
+    holding = set(np.flatnonzero(history.open[0].at(view.samples[-1])).tolist())
     for parts_of in sums.LEVELS:
-        parts = parts_of(history, sorted(rest), end)
-        for start in range(0, len(parts), _BATCH):
-            batch = parts[start : start + _BATCH]
-            series = np.array([sums.amounts(history, rows, end).sum(0) for rows in batch], float)
-            for n, climb in trend.find(history.time[:end], series).items():
-                rows = sums.contributors(history, batch[n], climb.onset, end)
+        parts = [p for p in parts_of(view, sorted(rest), holding) if not holding.isdisjoint(p)]
+        for batch, series in sums.in_batches(view, parts):
+            for n, climb in judge.climbs(batch, series).items():
+                rows = sums.contributors(view, batch[n], holding, climb.onset)
                 if rows and (climb.sure or len(batch[n]) == 1):
                     rest.difference_update(batch[n])
-                    yield _sum_growth(history, rows, end, climb)
+                    sites = [history.sites[row] for row in rows]
+                    totals = (table.sums([rows])[0, view.samples] for table in history.open)
+                    found = _growth(view, sums.common(sites), climb, *totals)
+                    yield replace(found, parts=frozenset(map(ranks.common, sites)))
 
 
-def _sum_growth(history: History, rows: sums.Rows, end: int, climb: trend.Trend) -> Growth:
-    sites = [history.sites[row] for row in rows]
-    counts, nbytes = (table[rows, :end].sum(axis=0) for table in (history.counts, history.bytes))
-    found = _growth(history, sums.common(sites), counts, nbytes, climb)
-    return replace(found, parts=frozenset(map(ranks.common, sites)))
-
-
-def _growing_tensors(history: History, end: int) -> Iterator[Growth]:
+def _growing_tensors(view: Working) -> Iterator[Growth]:
     """Tensors can pile up for long inside a framework's cache, before it asks for more."""
     for kind, framework in frameworks.BY_TENSOR_KIND.items():
-        for index, figures in history.devices.items():
-            allocated = _filled(figures[framework.allocated_figure][:end])
-            for climb in trend.find(history.time[:end], allocated[None]).values():
-                yield _growth(history, Site(kind, (), index), 0 * allocated, allocated, climb)
+        for index, figures in view.history.devices.items():
+            allocated = _filled(figures[framework.allocated_figure])[view.samples]
+            for climb in trend.find(view.work, allocated[None]).values():
+                yield _growth(view, Site(kind, (), index), climb, 0 * allocated, allocated)
+
+
+def _unjudged(view: Working, growth: Sequence[Growth]) -> tuple[Group, ...]:
+    history, count = view.history, len(view.samples)
+    if count >= trend.FEWEST_SAMPLES:  # The rest was judged, and a jump or two is no growth.
+        since, fewest = view.samples[-1], 3
+    else:
+        since, fewest = view.samples[-_CLEARING_SAMPLES - 1] if count > _CLEARING_SAMPLES else 0, 1
+    rose = sum(
+        (table.at(len(history)) > table.at(since)) * table.rises(since) >= fewest
+        for table in history.open
+    )
+    risen = set(itertools.compress(history.sites, rose))
+    known = {part for one in growth for part in one.parts}
+    still = (group for group in history.latest.by_site() if group.site in risen)
+    return tuple(group for group in still if ranks.common(group.site) not in known)
+
+
+def _exhausted(view: Working) -> dict[str, Working]:
+    """The kinds that ran out and stayed so, each with the samples up to then."""
+    found = {}
+    for shortage in view.history.latest.shortages:
+        site = shortage.request.site
+        if not site.indirect:  # An allocator takes all there is, and tries again, by design.
+            held = view.history.on_device(site.kind, site.device)[view.samples]
+            plateau = np.median(held[-max(len(held) // _PLATEAU_PARTS, 3) :])
+            full = int((held >= _FULL * plateau).argmax()) + 1
+            stays = np.median(held[full - 1 :]) >= _STAYS_FULL * held.max()
+            if full >= trend.FEWEST_SAMPLES and stays:
+                found[site.kind] = view.until(full)
+    return found
 
 
 def _growth(
-    history: History, site: Site, counts: Floats, nbytes: Floats, climb: trend.Trend
+    view: Working, site: Site, climb: trend.Trend, counts: Amounts, nbytes: Amounts
 ) -> Growth:
-    process, last = history.latest.process, len(counts) - 1
+    history, process = view.history, view.history.latest.process
     totals = (int(counts[-1]), int(nbytes[-1]), int(counts.max()), int(nbytes.max()))
-    onset, as_of = float(history.time[climb.onset]), float(history.time[last])
-    steps = int(history.step[last] - history.step[climb.onset])
+    first, last = view.samples[[climb.onset, -1]]
+    steps = int(history.step[last] - history.step[first])
+    rise, hours = _rise(view, climb)
     return Growth(
         Group(site, *totals, process.pid, process.rank),
         process,
-        onset,
-        int(history.step[climb.onset]) if steps > 0 else None,
-        climb.rate * _HOUR,
-        climb.rate * (as_of - onset) / steps if steps > 0 else None,
-        as_of,
+        float(history.time[first]),
+        int(history.step[first]) if steps > 0 else None,
+        rise / hours,
+        rise / steps if steps > 0 else None,
+        float(history.time[last]),
         sure=climb.sure,
     )
 
 
-def _with_limit(one: Growth, every: Sequence[Growth], history: History, end: int) -> Growth:
-    kind, index = one.group.kind, one.group.site.device
+def _rise(view: Working, climb: trend.Trend) -> tuple[float, float]:
+    """How far a climb has come, and in how many hours."""
+    began, ended = view.history.time[view.samples[[climb.onset, -1]]]
+    rise = climb.rate * (view.work[-1] - view.work[climb.onset])
+    return float(rise), max(float(ended - began), 1e-3) / _HOUR
+
+
+def _with_limit(one: Growth, every: Sequence[Growth], view: Working) -> Growth:
+    history, kind, index = view.history, one.group.kind, one.group.site.device
     if is_memory(kind) and not one.in_bytes:  # Nobody knows how much room it takes.
         return one
     rivals = (g for g in every if (g.group.kind, g.group.site.device) == (kind, index))
     pace = sum(g.per_hour for g in rivals if g.in_bytes == one.in_bytes)
-    recent = slice(end - max(end // _RECENT_PARTS, 1), end)
+    recent = view.samples[-max(len(view.samples) // _RECENT_PARTS, 1) :]
     figures = history.devices.get(-1 if index is None else index, {})
     spare = 0.0
     if framework := frameworks.BY_TENSOR_KIND.get(kind):
@@ -152,13 +203,13 @@ def _with_limit(one: Growth, every: Sequence[Growth], history: History, end: int
     return replace(one, limit=limit, seconds_left=left)
 
 
-def _large_rise(time: Floats, series: Floats) -> float:
+def _large_rise(view: Working, series: Floats) -> float:
     """The bytes an hour by which a total grows, or 0 if that is too little to mention."""
-    values = _filled(series[: len(time)])
-    notable = max(values[-1] / _NOTABLE_PARTS, _NOTABLE_BYTES)
-    for climb in trend.find(time, values[None]).values():
-        if climb.sure and climb.rate * (time[-1] - time[climb.onset]) > notable:
-            return climb.rate * _HOUR
+    values = _filled(series)[view.samples]
+    for climb in trend.find(view.work, values[None]).values():
+        rise, hours = _rise(view, climb)
+        if climb.sure and rise > max(values[-1] / _NOTABLE_PARTS, _NOTABLE_BYTES):
+            return rise / hours
     return 0
 
 

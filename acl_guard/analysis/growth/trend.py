@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from acl_guard.analysis.growth import blocks, ramps, stairs
 from acl_guard.analysis.growth.blocks import WARM_UP_PARTS, Blocks, Climb
-from acl_guard.ledger.recording.series import Floats
+from acl_guard.ledger.recording.series import Floats, Integers
 
 FEWEST_SAMPLES = 12
 
@@ -32,8 +32,8 @@ _ZOOM = 4  # Each closer look is at this many times fewer samples.
 _FEWEST_SETTLED = 24  # Samples that show the usual range before one.
 _EVEN_RISE_PARTS = 5  # Even rises are each over one such part of the highest.
 
-# Thinned recordings.
-_THINNED_SPACING = 1.5  # Times that of the newest samples.
+# Uneven samples.
+_UNEVEN_SPACING = 1.5  # Times that of the densest quarter.
 _FAR_STEEPER = 3
 
 # A release is this many times any other move. A later level passes its peak by one such part of it.
@@ -102,20 +102,11 @@ def _breaking_out(series: Floats, width: int) -> list[int]:
 
 def _find_in_whole(time: Floats, series: Floats) -> dict[int, Trend]:
     count = len(time)
-    spacing = (time[count // 2] - time[0]) / (count // 2)
-    newest_spacing = np.median(np.diff(time[-count // 5 :]))
-    if count < 8 * FEWEST_SAMPLES or spacing < _THINNED_SPACING * newest_spacing:
-        return _find_in_even(time, series)
-
-    # The recording was thinned. Slow noise would look white in the old part, and like a climb in
-    # the new, so the new part is thinned to match.
-    shuffled = np.random.default_rng(0).permutation(count)
-    stretches = (time[shuffled] - time[0]) // (spacing or 1)
-    even = np.union1d(shuffled[np.unique(stretches, return_index=True)[1]], [0, count - 1])
-    if len(even) < 4 * FEWEST_SAMPLES:
-        return _find_in_even(time, series)
+    even = _evenly(time)
     found = _find_in_even(time[even], series[:, even])
     found = {row: climb._replace(onset=int(even[climb.onset])) for row, climb in found.items()}
+    if len(even) == count or count < 8 * FEWEST_SAMPLES:
+        return found
 
     # A leak may be too new to show there. It counts once it has passed every earlier level.
     new = count - count // 4
@@ -127,6 +118,22 @@ def _find_in_whole(time: Floats, series: Floats) -> dict[int, Trend]:
         if climb.rate * (time[new] - time[3 * count // 5]) > _FAR_STEEPER * before:
             found.setdefault(int(rows[n]), climb._replace(onset=new + climb.onset))
     return found
+
+
+def _evenly(time: Floats) -> Integers:
+    """Samples that lie about equally far apart, though the load varies or old ones were thinned.
+
+    Slow noise would look white where samples are sparse, and like a climb where they are dense.
+    """
+    count, gaps = len(time), np.sort(np.diff(time))
+    spacing = gaps[np.searchsorted(gaps.cumsum(), gaps.sum() / 2)]  # Half the run is this sparse.
+    if spacing < _UNEVEN_SPACING * gaps[count // 4]:
+        return np.arange(count)
+    spacing = min(spacing, gaps.sum() / (4 * FEWEST_SAMPLES))
+    shuffled = np.random.default_rng(0).permutation(count)
+    stretches = (time[shuffled] - time[0]) // spacing
+    even = np.union1d(shuffled[np.unique(stretches, return_index=True)[1]], [0, count - 1])
+    return even if len(even) >= FEWEST_SAMPLES else np.arange(count)
 
 
 def _find_in_even(time: Floats, series: Floats) -> dict[int, Trend]:

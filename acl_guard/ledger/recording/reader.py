@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from acl_guard.errors import InputError
-from acl_guard.ledger.model import DEVICE_FIGURES, Site
+from acl_guard.ledger.model import COHORTS, DEVICE_FIGURES, Site
+from acl_guard.ledger.recording import table
 from acl_guard.ledger.recording.series import Floats, History, Integers
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.ledger.store import codec, schema
 from acl_guard.ledger.store.reader import latest, opened
-
-_MAX_CELLS = 2**28  # Sites times samples: 4 GiB of arrays.
+from acl_guard.ledger.store.samples import Row
 
 
 def history(path: str | os.PathLike[str]) -> History:
@@ -24,31 +27,45 @@ def history(path: str | os.PathLike[str]) -> History:
     with opened(Path(path)) as db:
         fields = latest(db, without="stream_ops") | {"stream_ops_complete": False}
         tables = schema.read_tables(db)
-        rows = db.execute(
-            "SELECT time, step, rss, io_pressure, calls_in_flight, devices, totals"
-            " FROM samples ORDER BY id"
-        ).fetchall()
+        present = {column[1] for column in db.execute("PRAGMA table_info(samples)")}
+        names = ("NULL" if n in Row._field_defaults.keys() - present else n for n in Row._fields)
+        rows = db.execute(f"SELECT {', '.join(names)} FROM samples ORDER BY id").fetchall()
         db.execute("COMMIT")  # The writer need not wait for the arithmetic.
-        time, step, rss, io_pressure, in_flight, devices, totals = zip(*rows, strict=True)
-        if len(tables[Site]) * len(rows) > _MAX_CELLS:
+        last = codec.decode(Snapshot, fields, tables)
+        try:
+            return from_rows(rows, tables[Site], last, finished=bool(fields["finished"]))
+        except MemoryError:
             raise InputError(
-                f"{path} has {len(tables[Site]):,} sites in {len(rows):,} samples, and the limit"
-                f" is {_MAX_CELLS:,} for their product."
-            )
-        counts, nbytes = _totals(totals, len(tables[Site]))
-        return History(
-            latest=codec.decode(Snapshot, fields, tables),
-            finished=bool(fields["finished"]),
-            time=_forwards(np.array(time, float)),
-            step=np.array(step, np.int64),
-            sites=tuple(tables[Site]),
-            counts=counts,
-            bytes=nbytes,
-            rss=np.array(rss, float),
-            io_pressure=np.array(io_pressure, float),
-            calls_in_flight=np.array(in_flight, np.int64),
-            devices=_devices(devices),
-        )
+                f"{path} is too large to read: its sites change more than {table.MOST_CHANGES:,}"
+                " times, or this host is short of memory. Record with a longer --every."
+            ) from None
+
+
+def from_rows(
+    rows: Sequence[Row], sites: Sequence[Site], last: Snapshot, *, finished: bool
+) -> History:
+    """The history that stored samples tell. Their site numbers are places in `sites`."""
+    time, step, rss, io_pressure, in_flight, devices, totals, calls, copies, serial, cohorts = zip(
+        *rows, strict=True
+    )
+    held = (_columns(blob, len(schema.TOTALS), len(sites))[:3] for blob in totals)
+    counts, nbytes = table.tables(held, 2, len(sites))
+    return History(
+        latest=last,
+        finished=finished,
+        time=_forwards(np.array(time, float)),
+        step=np.array(step, np.int64),
+        calls=np.array(calls, float),
+        copies=np.array(copies, float),
+        sites=tuple(sites),
+        open=(counts, nbytes),
+        serial=np.array(serial, float),
+        cohorts=functools.partial(_cohorts, totals, cohorts, len(sites)),
+        rss=np.array(rss, float),
+        io_pressure=np.array(io_pressure, float),
+        calls_in_flight=np.array(in_flight, np.int64),
+        devices=_devices(devices),
+    )
 
 
 def _forwards(time: Floats) -> Floats:
@@ -59,19 +76,22 @@ def _forwards(time: Floats) -> Floats:
     return np.asarray(time + np.cumsum(setbacks[::-1])[::-1])
 
 
-def _totals(blobs: tuple[bytes, ...], sites: int) -> tuple[Integers, Integers]:
-    counts, nbytes = np.zeros((2, len(blobs), sites), np.int64)
-    for n, blob in enumerate(blobs):
-        if n and blob == blobs[n - 1]:
-            counts[n], nbytes[n] = counts[n - 1], nbytes[n - 1]
-            continue
-        inflater = zlib.decompressobj()
-        data = inflater.decompress(blob, 8 * len(schema.TOTALS) * sites + 1)
-        if not inflater.eof:
-            raise ValueError("a sample's totals have the wrong length")
-        columns = np.frombuffer(data, "<i8").reshape(len(schema.TOTALS), -1)
-        counts[n][columns[0]], nbytes[n][columns[0]] = columns[1], columns[2]
-    return counts.T, nbytes.T
+def _cohorts(
+    totals: Sequence[bytes], cohorts: Sequence[bytes | None], sites: int, sample: int
+) -> dict[int, Integers]:
+    numbers = _columns(totals[sample], len(schema.TOTALS), sites)[0].tolist()
+    with contextlib.suppress(zlib.error, ValueError, TypeError):  # The totals still stand.
+        columns = _columns(cohorts[sample] or b"", 2 * COHORTS, sites)
+        return dict(zip(numbers, columns.T.reshape(-1, 2, COHORTS), strict=True))
+    return {}
+
+
+def _columns(blob: bytes, count: int, sites: int) -> Integers:
+    inflater = zlib.decompressobj()
+    data = inflater.decompress(blob, 8 * count * sites + 1)
+    if not inflater.eof:
+        raise ValueError("a sample's totals have the wrong length")
+    return np.frombuffer(data, "<i8").reshape(count, -1)
 
 
 def _devices(texts: tuple[str, ...]) -> dict[int, dict[str, Floats]]:

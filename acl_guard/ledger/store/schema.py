@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,11 @@ CREATE TABLE samples (
     io_pressure REAL,
     calls_in_flight INTEGER NOT NULL,
     devices TEXT NOT NULL,
-    totals BLOB NOT NULL
+    totals BLOB NOT NULL,
+    calls INTEGER,
+    copies INTEGER,
+    serial INTEGER,
+    cohorts BLOB
 );
 """
 
@@ -50,12 +55,13 @@ def journal_of(path: Path) -> Path:
 
 def read_tables(db: sqlite3.Connection) -> codec.Tables:
     """The frames and sites of a recording."""
-    return codec.decode_tables(
-        {
-            cls: parse_all([row[0] for row in db.execute(f"SELECT value FROM {name} ORDER BY id")])
-            for cls, name in TABLE_OF.items()
-        }
-    )
+    return codec.decode_tables({cls: _records(db, name) for cls, name in TABLE_OF.items()})
+
+
+def _records(db: sqlite3.Connection, table: str) -> Iterator[Any]:
+    cursor = db.execute(f"SELECT value FROM {table} ORDER BY id")
+    while rows := cursor.fetchmany(1024):
+        yield from parse_all([row[0] for row in rows])
 
 
 def parse_all(texts: list[str]) -> Any:

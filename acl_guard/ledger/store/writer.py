@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import random
 import sqlite3
 import uuid
-import zlib
 from collections.abc import Iterable
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
 from acl_guard.errors import InputError
 from acl_guard.ledger.model import State
 from acl_guard.ledger.store import codec, schema
-from acl_guard.ledger.store.samples import Sample, with_host_figures
+from acl_guard.ledger.store.samples import Row, Sample, thinned_out, to_row, with_host_figures
 
 MAX_SAMPLES = 4096
 MAX_BYTES = 40_000_000
@@ -73,8 +69,8 @@ class Writer:
                     raise TakenError(f"{path} is the recording of another process.")
                 if encoder is None or encoder.sizes != _table_sizes(db):
                     encoder = codec.Encoder(schema.read_tables(db))
-                for sample in samples:
-                    _insert(db, encoder, sample)
+                rows = (to_row(sample, encoder.number) for sample in samples)
+                db.executemany(f"INSERT INTO samples VALUES (NULL{', ?' * len(Row._fields)})", rows)
                 _set_latest(db, encoder, snapshot, last)
                 _thin(db)
                 db.execute("COMMIT")
@@ -95,26 +91,6 @@ def _table_sizes(db: sqlite3.Connection) -> dict[type, int]:
     }
 
 
-def _insert(db: sqlite3.Connection, encoder: codec.Encoder, sample: Sample) -> None:
-    snapshot = sample.snapshot
-    rows = sorted(
-        (encoder.number(g.site), g.count, g.bytes, g.peak_count, g.peak_bytes)
-        for g in snapshot.groups
-    )
-    db.execute(
-        "INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            snapshot.time,
-            snapshot.step,
-            sample.rss,
-            sample.io_pressure,
-            sum(call.in_flight for call in snapshot.calls),
-            schema.to_text(encoder.encode(snapshot.devices)),
-            zlib.compress(np.array(rows, "<i8").T.tobytes()),
-        ),
-    )
-
-
 def _set_latest(
     db: sqlite3.Connection, encoder: codec.Encoder, snapshot: State, last: bool
 ) -> None:
@@ -130,7 +106,6 @@ def _set_latest(
 
 
 def _thin(db: sqlite3.Connection) -> None:
-    """Keep the first sample and the newest quarter, and spread the rest evenly over the run."""
     while True:
         (count,) = db.execute("SELECT count(*) FROM samples").fetchone()
         pages, free, size = (
@@ -142,12 +117,5 @@ def _thin(db: sqlite3.Connection) -> None:
         ):
             return
         ids = [row[0] for row in db.execute("SELECT id FROM samples ORDER BY id")]
-        kept = min(count, MAX_SAMPLES)
-        old = ids[1 : -(kept // 4)]
-        # A power of two, so that each stretch is made of whole earlier ones and none is empty.
-        stretch = 1 << ((old[-1] - old[0]) // (kept * 5 // 8)).bit_length()
-        # A fixed stride would beat against a periodic load, and make it look like a slow climb.
-        random.Random(ids[-1]).shuffle(old)
-        survivors = {number // stretch: number for number in old}
-        dropped = sorted(set(old) - set(survivors.values()))
+        dropped = thinned_out(ids, MAX_SAMPLES)
         db.executemany("DELETE FROM samples WHERE id = ?", [(number,) for number in dropped])
