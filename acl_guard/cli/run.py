@@ -10,23 +10,18 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from acl_guard.analysis.leaks import Verdict, describe, judge
-from acl_guard.analysis.suppressions import Suppression
 from acl_guard.cli import options
 from acl_guard.cli.program import Program
+from acl_guard.cli.run_growth import GrowthWatch
 from acl_guard.errors import InputError
 from acl_guard.ledger.job import Job
 from acl_guard.report import text
 from acl_guard.report.json import to_json
 from acl_guard.runtime import core, loader
-
-if TYPE_CHECKING:
-    from acl_guard.ledger.recording import Recorder
 
 _COLLECT_SECONDS = 0.02
 _DECODE_SECONDS = 2.0
@@ -64,11 +59,8 @@ def main(args: argparse.Namespace) -> int:
         contextlib.closing(Job(command[0])) as job,
     ):
         chores: Chores = {job.collect: _COLLECT_SECONDS, job.ended: _DECODE_SECONDS}
-        if args.record:
-            from acl_guard.ledger.recording import Recorder
-
-            recorder = Recorder(args.record)
-            chores[lambda: recorder.sample(job.snapshots())] = args.every or 60
+        growth = GrowthWatch(job, args.record)
+        chores |= growth.chores(args.every or 60)
         if args.stall:
             chores[_stall_watcher(job, args.stall)] = min(args.stall / 4, 5)
         program.start(_environment(args, job))
@@ -82,10 +74,10 @@ def main(args: argparse.Namespace) -> int:
         verdict.gaps.extend(f"{describe(process)} is still running." for process in running)
         verdict.gaps.extend(job.gaps({process.pid for process in running}))
         if status:
-            verdict.notes.append(f"The command itself failed, with status {status}.")
-        if args.record:
-            recorder.sample(snapshots, last=True)
-            verdict = _with_growth(verdict, recorder, suppressions)
+            verdict.gaps.append(
+                f"The command failed with status {status}, so what it had yet to do was not seen."
+            )
+        verdict = growth.add_to(verdict, snapshots, suppressions)
         _report(verdict, args.json)
     return status or verdict.exit_code
 
@@ -158,24 +150,6 @@ def _meanwhile(chores: Chores) -> Iterator[None]:
                 threads.callback(thread.join)
         threads.callback(is_over.set)
         yield
-
-
-def _with_growth(
-    verdict: Verdict, recorder: Recorder, suppressions: Sequence[Suppression]
-) -> Verdict:
-    """Every leak has been judged, so a recording that is short or lost is only worth a note."""
-    from acl_guard.analysis import growth
-    from acl_guard.ledger import recording
-
-    notes = [f"{recorder.lost} samples were lost: {recorder.error}"] if recorder.lost else []
-    studies = []
-    for path in recorder.paths:
-        try:
-            studies.append(growth.study(recording.history(path)))
-        except InputError as error:
-            notes.append(str(error))
-    grown = growth.add_to(replace(verdict, gaps=[]), studies, suppressions)
-    return replace(grown, gaps=verdict.gaps, notes=[*grown.notes, *grown.gaps, *notes])
 
 
 def _stall_watcher(job: Job, seconds: float) -> Callable[[], None]:

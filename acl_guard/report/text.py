@@ -15,13 +15,13 @@ from acl_guard import frameworks
 from acl_guard.analysis import ranks
 from acl_guard.analysis.leaks import Verdict, describe
 from acl_guard.errors import code_name
-from acl_guard.ledger.model import Finding, Frame, Group, Shortage, Site, Stack
+from acl_guard.ledger.model import CUT, Finding, Frame, Group, Shortage, Site, Stack
 from acl_guard.report.escape import printable
 from acl_guard.units import format_size
 
 _Item = TypeVar("_Item")
 _MOST_SHOWN = 10
-_MOST_CALLERS = 3
+_MOST_CALLERS, _FEW_CALLERS = 8, 2
 _FRAMEWORKS = "|".join(package for one in frameworks.ALL for package in one.packages)
 _PLUMBING = re.compile(
     rf"<frozen |-packages/({_FRAMEWORKS}|_?pytest|pluggy|wrapt|hypothesis)/|/bin/pytest$"
@@ -156,17 +156,26 @@ def _format_leak(same: Sequence[Group], with_process: bool) -> list[str]:
     return lines
 
 
-def _format_stack(role: str, stack: Stack, callers: int) -> Iterator[str]:
+def _format_stack(role: str, stack: Stack, most_callers: int) -> Iterator[str]:
+    """The frame that acquired, then the user's own frames, then how many were left out."""
     yield f"  {role} {format_site(stack)}"
     if not stack:
         return
     at = site_index(stack)
     if source := source_line(stack[at]):
         yield f"      {printable(source.expandtabs(1))}"
-    if at and stack[0].library:
+    if at:
         yield f"  through {format_frame(stack[0])}"
-    outer = (frame for frame in stack[at + 1 :] if not _PLUMBING.search(frame.file))
-    yield from (f"  called from {format_frame(f)}" for f in itertools.islice(outer, callers))
+    outer = [f for f in stack[at + 1 :] if f != CUT and not _PLUMBING.search(f.file)]
+    own = [frame for frame in outer if "-packages/" not in frame.file]
+    callers = [frame for frame in dict.fromkeys(own or outer) if frame != stack[at]]
+    if len(callers) > most_callers:  # The outermost say which part of the program it was.
+        del callers[(most_callers + 1) // 2 : len(callers) - most_callers // 2]
+    yield from (f"  called from {format_frame(frame)}" for frame in callers)
+    if left_out := len(stack) - len(callers) - 1 - bool(at) - stack.count(CUT):
+        yield f"  ({plural(left_out, 'more frame')}; --json has all)"
+    if CUT in stack:
+        yield "  (the stack was too deep to keep whole)"
 
 
 def _by_sites(findings: Iterable[Finding]) -> list[list[Finding]]:
@@ -190,7 +199,9 @@ def _format_finding(finding: Finding, *, with_process: bool) -> list[str]:
     times = f", {finding.count:,} times" if finding.count > 1 else ""
     lines = [printable(f"{finding.code} {where}{times}: {finding.message}")]
     for role, stack in finding.sites.items():
-        lines += _format_stack(f"{role} at", stack, _MOST_CALLERS if role == "misused" else 0)
+        lines += _format_stack(
+            f"{role} at", stack, _MOST_CALLERS if role == "misused" else _FEW_CALLERS
+        )
     return lines
 
 
@@ -206,7 +217,7 @@ def _format_shortage(shortage: Shortage) -> list[str]:
     sequel = ", and a later request succeeded" if shortage.recovered else ""
     return [
         f"{request.site.function}{size} failed with {code}{sequel}",
-        *_format_stack("at", request.stack, 0),
+        *_format_stack("at", request.stack, _FEW_CALLERS),
         *(f"  held then: {format_holder(holder)}" for holder in shortage.holders),
     ]
 

@@ -8,8 +8,8 @@ One call adds growth to a verdict:
 `acl_guard.report.growth.lines(verdict.growth)` is then the text for it.
 """
 
-from acl_guard.analysis.growth.job import add_to
+from acl_guard.analysis.growth.job import Doubt, add_to
 from acl_guard.analysis.growth.process import Study, study
 from acl_guard.analysis.leaks import Growth
 
-__all__ = ["Growth", "Study", "add_to", "study"]
+__all__ = ["Doubt", "Growth", "Study", "add_to", "study"]

@@ -15,15 +15,22 @@ from acl_guard.analysis.growth.work import Working
 from acl_guard.ledger.model import COHORTS
 from acl_guard.ledger.recording.series import Floats
 
-_EARLY_SHARE = 0.45  # Of what a site holds, what its warm-up took if it may be a cache.
-_CERTAIN, _POSSIBLE = 5.0, 2.5  # For `fading.steadiness`.
+# A site may be a cache if its warm-up took this share of what it holds.
+_EARLY_SHARE = 0.55
 _PERIODS = np.linspace(0, 1, 33) ** 2
+# What `fading.steadiness` must pass for a possible leak and for a certain one: where the totals
+# show a climb, and where they do not.
+_WITH_CLIMB, _WITHOUT_CLIMB = (2, 4), (4, 7)
 
-_MIDDLE = slice(2, 12)  # The cohorts that are neither the warm-up nor the working set.
-_FEWEST_OCCUPIED = 4
-_LEAST_QUIET_CHANCE = 0.003
-_EARLIER = 0.8  # The part of the run after which the survivors are counted a second time.
-_MOST_RELEASED = 0.25
+# Cohorts. The first is the warm-up, and the last three may be the working set.
+_EARLY, _LATE, _MIDDLE = slice(1, 8), slice(8, 13), slice(1, 13)
+_FEWEST_OCCUPIED, _FEWEST_EARLY_OCCUPIED = 4, 2
+_FEWEST_EARLY_SURVIVORS = 4  # To be certain.
+_LEAST_QUIET_CHANCE = 0.0003
+_MOST_MISSING = 10  # Survivors that a quiet stretch would have had at the usual pace.
+_EARLIER = 0.8  # The part of the run after which the early survivors are counted a second time.
+_MOST_RELEASED = 0.4  # Of those.
+_WARM_UP_SURVIVORS = 3  # Times the middle's, from which the site may be a cache.
 
 
 class Judge:
@@ -41,15 +48,21 @@ class Judge:
         """The parts that grow, given their `series`. Rates are in the unit of that."""
         counts = self._view.sums(parts, in_bytes=False)
         found = trend.find(self._view.work, series)
-        for n, rows in enumerate(parts):
-            climb = found.pop(n, None)
+        # Sizes can hide a slow leak in their noise.
+        sized = [n for n, row in enumerate(counts) if n not in found and row[-1] > row[self._warm]]
+        sized = [n for n in sized if (np.diff(series[n]) * (np.diff(counts[n]) == 0)).any()]
+        for at, climb in trend.find(self._view.work, counts[sized]).items():
+            if climb.sure:
+                n = sized[at]
+                found[n] = climb._replace(rate=climb.rate * series[n, -1] / counts[n, -1])
+
+        def judge(n: int, climb: Trend | None) -> Trend | None:
             if self._may_be_a_cache(series[n], counts[n]):
-                climb = self._after_warm_up(series[n], counts[n], climb)
-            elif not (climb and climb.sure):
-                climb = self._among_survivors(rows, counts[n]) or climb
-            if climb:
-                found[n] = climb
-        return found
+                return self._after_warm_up(series[n], counts[n], climb)
+            is_sure = climb and climb.sure
+            return climb if is_sure else self._among_survivors(parts[n], counts[n]) or climb
+
+        return {n: climb for n in range(len(parts)) if (climb := judge(n, found.get(n)))}
 
     def _may_be_a_cache(self, amounts: Floats, counts: Floats) -> bool:
         warm = self._warm
@@ -68,48 +81,51 @@ class Judge:
         if not len(late) or not (climb or _is_spread(np.histogram(x[late], COHORTS, (0, 1))[0])):
             return climb
         edges = np.unique(np.searchsorted(x, _PERIODS).clip(1, len(x) - 1))
-        in_units = np.add.reduceat(gains, edges[:-1]) / blocks.middle(gains[late])
-        if (evidence := fading.steadiness(x[edges], in_units)) < _POSSIBLE:
+        by_period = np.add.reduceat(gains, edges[:-1])
+        # Chance moves a few clumps further than it would as many single handles.
+        clumps = by_period[(edges[1:] > warm) & (by_period > 0)]
+        is_sparse = len(clumps) < np.count_nonzero(edges > warm) / 3
+        unit = blocks.middle(clumps if is_sparse else gains[late])
+        evidence = fading.steadiness(x[edges], by_period / unit)
+        possible, certain = _WITH_CLIMB if climb else _WITHOUT_CLIMB
+        if evidence < possible:
             return None
         size = (amounts[-1] - amounts[warm]) / (counts[-1] - counts[warm] or 1)
         size = size if size > 0 else amounts[-1] / counts[-1]
         rate = size * gains[warm:].sum() / (self._view.work[-1] - self._view.work[warm])
-        climb = climb or Trend(int(late[0]), float(rate))
-        return climb._replace(sure=climb.sure and evidence > _CERTAIN)
+        return (climb or Trend(int(late[0]), float(rate)))._replace(sure=evidence > certain)
 
     def _among_survivors(self, rows: Rows, counts: Floats) -> Trend | None:
         """A slow leak that a working set hides in the totals."""
         if not (known := [self._now[row] for row in rows if row in self._now]):
             return None
         handles, nbytes = np.sum(known, axis=0)
-        spread = handles[_MIDDLE].sum()
         if np.diff(counts[self._warm :]).min(initial=0) >= 0 or not _is_spread(handles):
             return None
-        # Long lives are no leak. Those of the first half must have stayed since they were counted.
-        then = sum(self._then[row][0, : round(COHORTS / 2 / _EARLIER)].sum() for row in rows
-                   if row in self._then)  # fmt: skip
-        if then - handles[: COHORTS // 2].sum() > _MOST_RELEASED * spread:
+        # Long lives are no leak, so the early survivors must have been all that was left before.
+        cohorts_then = round(_EARLY.stop / _EARLIER)
+        then = sum(self._then[row][0, :cohorts_then].sum() for row in rows if row in self._then)
+        if then - handles[: _EARLY.stop].sum() > _MOST_RELEASED * handles[_EARLY].sum():
             return None
-        sure = True
-        if handles[: _MIDDLE.start].sum() > spread:
-            edges = np.arange(1, _MIDDLE.stop + 1) / COHORTS
-            evidence = fading.steadiness(edges, handles[1 : _MIDDLE.stop])
-            if evidence < _POSSIBLE:
+        if handles[0] > _WARM_UP_SURVIVORS * handles[_MIDDLE].sum():
+            edges = np.arange(_MIDDLE.start, _MIDDLE.stop + 1) / COHORTS
+            if not fading.steadiness(edges, handles[_MIDDLE]):
                 return None
-            sure = evidence > _CERTAIN
-        starts = self._serials[-1] * np.array([handles.argmax(keepdims=False) * 0, _MIDDLE.start, _MIDDLE.stop]) / COHORTS
-        onset, begin, end = np.searchsorted(self._serials, starts)
-        work = self._view.work
-        amount = nbytes[_MIDDLE].sum() or spread
-        return Trend(int(onset), float(amount / max(work[end] - work[begin], 1e-9)), sure)
+        marks = np.array([(handles > 0).argmax(), _EARLY.start, _EARLY.stop]) / COHORTS
+        onset, begin, end = np.searchsorted(self._serials, marks * self._serials[-1])
+        work = self._view.work[end] - self._view.work[begin]
+        early = handles[_EARLY].sum()
+        rate = (nbytes[_EARLY].sum() or early) / work if work else 0
+        return Trend(int(onset), float(rate), early >= _FEWEST_EARLY_SURVIVORS) if rate else None
 
 
 def _is_spread(cohorts: Floats) -> bool:
     """Whether survivors come from all through the run, and have not stopped coming."""
-    is_occupied = cohorts > 0
-    occupied = np.count_nonzero(is_occupied[_MIDDLE])
-    if occupied < _FEWEST_OCCUPIED:
+    early, late = np.count_nonzero(cohorts[_EARLY]), np.count_nonzero(cohorts[_LATE])
+    if early < _FEWEST_EARLY_OCCUPIED or not late or early + late < _FEWEST_OCCUPIED:
         return False
-    last = _MIDDLE.start + np.flatnonzero(is_occupied[_MIDDLE])[-1]
-    quiet = np.diff(np.flatnonzero([*is_occupied[last:], True])).max() - 1
-    return bool((1 - occupied / (last - _MIDDLE.start + 2)) ** quiet > _LEAST_QUIET_CHANCE)
+    last = _MIDDLE.start + np.flatnonzero(cohorts[_MIDDLE])[-1]
+    quiet = np.diff(np.flatnonzero([*cohorts[last:], 1])).max() - 1
+    chance = (1 - (early + late) / (last + 1)) ** quiet
+    missing = quiet * np.median(cohorts[_MIDDLE.start : last + 1])
+    return bool(chance > _LEAST_QUIET_CHANCE and missing < _MOST_MISSING)

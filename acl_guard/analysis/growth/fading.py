@@ -11,11 +11,15 @@ import numpy as np
 from acl_guard.ledger.recording.series import Floats
 
 # A pace that fades is work ** -power * exp(-work / scale).
+_SLOW_SCALES = {0: (), 0.25: (0.45,), 0.5: (0.45, 0.7)}  # Slower ones would be all but steady.
 _POWERS, _SCALES = np.array(
     [
         (power, scale)
         for power in (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
-        for scale in (*np.geomspace(0.002, 0.3, 24), *[0.6, 1.5, np.inf] * (power >= 0.75))
+        for scale in (
+            *np.geomspace(0.002, 0.3, 24),
+            *_SLOW_SCALES.get(power, (0.45, 0.7, 1.5, np.inf)),
+        )
     ]
 ).T[:, :, None]
 _STEADY_SHARES = np.geomspace(0.001, 1, 24)[:, None, None]

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from acl_guard.analysis import capacity, ranks
-from acl_guard.analysis.growth import trend
 from acl_guard.analysis.growth.process import FILL_A_DEVICE, Study
 from acl_guard.analysis.leaks import Growth, Verdict
 from acl_guard.analysis.suppressions import Suppression
 from acl_guard.ledger.model import Group, Process
 from acl_guard.ledger.snapshot import largest_first
-from acl_guard.units import format_size
+from acl_guard.ledger.store.samples import FEWEST_SAMPLES
+from acl_guard.units import format_duration, format_size
+
+Doubt = Literal["rise", "device", "samples"]
+"""A site whose rise could not be judged; a device that fills unseen; too few samples."""
 
 
 def add_to(
-    verdict: Verdict, studies: Iterable[Study], suppressions: Sequence[Suppression] = ()
+    verdict: Verdict,
+    studies: Iterable[Study],
+    suppressions: Sequence[Suppression] = (),
+    only_notes: Collection[Doubt] = (),
 ) -> Verdict:
-    """Add the growth of a job's processes to its verdict, with a gap if samples are too few."""
+    """Add the growth of a job's processes to its verdict. Each doubt is a gap, or else a note."""
     studies = [one for one in studies if one.latest.has_activity]
     judged = [one for one in studies if one.judged]
     ranked = {one.latest.process.rank for one in judged} - {None}
@@ -29,22 +36,17 @@ def add_to(
     excused = _open_count(found) - _open_count(kept)
     growth.sort(key=lambda g: (g.seconds_left is None, g.seconds_left, -g.per_hour))
 
-    # A helper that came and went in a long job has had its leaks judged, and cannot grow.
-    short = [
-        s for s in studies if not (s.judged or (judged and s.latest.process.state == "exited"))
-    ]
-    gaps, notes = _unexplained(judged)
     known = {ranks.common(g.group.site) for g in growth}
-    unsure = (g for g in kept if ranks.common(g.group.site) not in known)
-    gaps += map(_undecided, ranks.by_site(unsure))
-    gaps += _without_work(judged, suppressions)
-    if short:
-        most = max(one.samples for one in short)
-        gaps.append(
-            f"Too few samples to judge growth in {ranks.names(s.latest.process for s in short)}:"
-            f" {most}, and it takes {trend.FEWEST_SAMPLES}. Record for longer, or more often, with"
-            " `acl-guard run --record DIR --every S` or `Monitor`."
-        )
+    unsure = [g for g in kept if ranks.common(g.group.site) not in known and _is_open(g)]
+    filling, notes = _unexplained(judged)
+    doubts: dict[Doubt, list[str]] = {
+        "rise": [*map(_undecided, ranks.by_site(unsure)), *_without_work(judged, suppressions)],
+        "device": filling,
+        "samples": _too_few(studies),
+    }
+    gaps = _hangs(judged)
+    for doubt, sentences in doubts.items():
+        (notes if doubt in only_notes else gaps).extend(sentences)
     return replace(
         verdict,
         growth=growth,
@@ -52,6 +54,34 @@ def add_to(
         gaps=[*verdict.gaps, *gaps],
         notes=[*verdict.notes, *notes],
     )
+
+
+def _is_open(growth: Growth) -> bool:
+    """Whether it is still in doubt. An exit shows all but what is kept on purpose to be a leak."""
+    return growth.process.state != "exited" or bool(growth.group.site.held)
+
+
+def _too_few(studies: Sequence[Study]) -> list[str]:
+    short = [one for one in studies if not one.judged]
+    if len(short) < len(studies):  # A helper that came and went in a long job cannot grow.
+        short = [one for one in short if one.latest.process.state != "exited"]
+    if not short:
+        return []
+    return [
+        f"Too few samples to judge growth in {ranks.names(one.latest.process for one in short)}:"
+        f" {max(one.samples for one in short)}, and it takes {FEWEST_SAMPLES}. Record for longer,"
+        " or more often, with `acl-guard run --record DIR --every S` or `Monitor`."
+    ]
+
+
+def _hangs(studies: Sequence[Study]) -> list[str]:
+    stuck = [(one.latest, one.stuck) for one in studies if one.stuck]
+    return [
+        f"{ranks.name(latest.process)} has been in {call.function} for"
+        f" {format_duration(latest.time - call.started)}, so it may hang, and what it has yet to"
+        f" do was not seen. `acl-guard doctor {latest.process.pid}` says what it waits for."
+        for latest, call in stuck
+    ]
 
 
 def _undecided(same: Sequence[Growth]) -> str:

@@ -13,9 +13,10 @@ from acl_guard.analysis import capacity, ranks
 from acl_guard.analysis.growth import ages, sums, trend
 from acl_guard.analysis.growth.work import LONGEST_LOAD_SECONDS, Working, passing, working
 from acl_guard.analysis.leaks import Growth
-from acl_guard.ledger.model import Group, Site, is_memory
+from acl_guard.ledger.model import Call, Group, Site, is_memory
 from acl_guard.ledger.recording.series import Floats, History, Integers
 from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.ledger.store.samples import FEWEST_SAMPLES
 from acl_guard.runtime.tables import Resource, kinds_that_take
 
 Amounts = Floats | Integers
@@ -26,6 +27,7 @@ _RECENT_PARTS = 20  # The last such part of the run gives the peak that meets a 
 _NOTABLE_PARTS = 50
 _NOTABLE_BYTES = 2**24
 _HOUR = 3600
+_STUCK_SAMPLES, _STUCK_SECONDS = 3, 1
 _CLEARING_SAMPLES = 3  # With recurring work, and no rise.
 
 _PLATEAU_PARTS = 10  # The last such part of the run gives the level at which a kind ran out.
@@ -46,20 +48,22 @@ class Study:
     """Devices that fill though this process's handles do not: each index, and its bytes an hour."""
     resident: float = 0
     """The bytes an hour by which its memory on the host grows, if no site explains that."""
+    stuck: Call | None = None
+    """The call that a live process has been in for its last several samples."""
 
     @property
     def judged(self) -> bool:
         """Whether there were enough samples."""
-        return self.samples >= trend.FEWEST_SAMPLES
+        return self.samples >= FEWEST_SAMPLES
 
 
 def study(history: History) -> Study:
     """Judge one process's recording."""
     samples = len(set(history.time))
-    if samples < trend.FEWEST_SAMPLES:
+    if samples < FEWEST_SAMPLES:
         return Study(history.latest, samples)
     worked = working(history)
-    if len(worked.samples) >= trend.FEWEST_SAMPLES:
+    if len(worked.samples) >= FEWEST_SAMPLES:
         view, growth = worked, _growth_in(worked)
     else:
         view = passing(history)
@@ -77,10 +81,20 @@ def study(history: History) -> Study:
                 untracked[index] = min(others, total)
     is_explained = kinds.intersection(kinds_that_take(Resource.HOST_MEMORY))
     resident = 0 if is_explained else _large_rise(view, history.rss)
-    unjudged = _unjudged(worked, growth)
     return Study(
-        history.latest, samples, tuple(growth), unjudged, tuple(untracked.items()), resident
+        history.latest,
+        samples,
+        tuple(growth),
+        _unjudged(worked, growth),
+        tuple(untracked.items()),
+        resident,
+        _stuck_call(history) if history.latest.process.state == "live" else None,
     )
+
+
+def _stuck_call(history: History) -> Call | None:
+    since = min(history.time[-_STUCK_SAMPLES], history.time[-1] - _STUCK_SECONDS)
+    return next((c for c in history.latest.calls if c.in_flight and c.started < since), None)
 
 
 def _growth_in(view: Working) -> list[Growth]:
@@ -124,7 +138,7 @@ def _growing_tensors(view: Working) -> Iterator[Growth]:
 
 def _unjudged(view: Working, growth: Sequence[Growth]) -> tuple[Group, ...]:
     history, count = view.history, len(view.samples)
-    if count >= trend.FEWEST_SAMPLES:  # The rest was judged, and a jump or two is no growth.
+    if count >= FEWEST_SAMPLES:  # The rest was judged, and a jump or two is no growth.
         since, fewest = view.samples[-1], 3
     else:
         since, fewest = view.samples[-_CLEARING_SAMPLES - 1] if count > _CLEARING_SAMPLES else 0, 1
@@ -148,7 +162,7 @@ def _exhausted(view: Working) -> dict[str, Working]:
             plateau = np.median(held[-max(len(held) // _PLATEAU_PARTS, 3) :])
             full = int((held >= _FULL * plateau).argmax()) + 1
             stays = np.median(held[full - 1 :]) >= _STAYS_FULL * held.max()
-            if full >= trend.FEWEST_SAMPLES and stays:
+            if full >= FEWEST_SAMPLES and stays:
                 found[site.kind] = view.until(full)
     return found
 

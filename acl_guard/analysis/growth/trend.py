@@ -11,8 +11,7 @@ from threadpoolctl import ThreadpoolController
 from acl_guard.analysis.growth import blocks, ramps, stairs
 from acl_guard.analysis.growth.blocks import WARM_UP_PARTS, Blocks, Climb
 from acl_guard.ledger.recording.series import Floats, Integers
-
-FEWEST_SAMPLES = 12
+from acl_guard.ledger.store.samples import FEWEST_SAMPLES
 
 # In squared standard errors. A job has tens of thousands of series, so the bar is high.
 _SIGNIFICANT = 5.0**2

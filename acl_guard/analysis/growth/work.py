@@ -72,7 +72,7 @@ def _recurring_calls(history: History, handles: Floats) -> Floats:
     # Loading is an acquisition, the copies that fill it, and a wait for each.
     copies = np.minimum(np.nan_to_num(np.diff(history.copies)), _MOST_COPIES_FOR_A_HANDLE * kept)
     recurring = np.maximum(calls - kept - 2 * copies - given_up, 0)
-    is_loading = (recurring == 0) & (kept > 0)
+    is_loading = (recurring == 0) & (kept > 0) & (np.diff(history.step) == 0)
     # A sample's gap may be mostly idle, so it counts for no more than the usual one.
     seconds = np.minimum(gaps := np.diff(history.time), np.median(gaps))[is_loading].sum()
     return np.maximum(calls - given_up, 0) if seconds > LONGEST_LOAD_SECONDS else recurring

@@ -17,6 +17,9 @@ from acl_guard.ledger.model import COHORTS, Site, State
 from acl_guard.ledger.store import schema
 from acl_guard.runtime.tables import COPIES, QUERIES
 
+FEWEST_SAMPLES = 12
+"""Growth cannot be judged by fewer."""
+NEVER_THINNED = 64
 _UNKNOWN = (0,) * 2 * COHORTS
 
 

@@ -13,11 +13,17 @@ from pathlib import Path
 from acl_guard.errors import InputError
 from acl_guard.ledger.model import State
 from acl_guard.ledger.store import codec, schema
-from acl_guard.ledger.store.samples import Row, Sample, thinned_out, to_row, with_host_figures
+from acl_guard.ledger.store.samples import (
+    NEVER_THINNED,
+    Row,
+    Sample,
+    thinned_out,
+    to_row,
+    with_host_figures,
+)
 
 MAX_SAMPLES = 4096
 MAX_BYTES = 40_000_000
-_FEWEST_SAMPLES = 64
 _LOCK_TIMEOUT = 2.0  # Seconds to wait for a reader before the sample is given up.
 
 
@@ -112,9 +118,7 @@ def _thin(db: sqlite3.Connection) -> None:
             db.execute(f"PRAGMA {name}").fetchone()[0]
             for name in ("page_count", "freelist_count", "page_size")
         )
-        if count <= _FEWEST_SAMPLES or (
-            count <= MAX_SAMPLES and (pages - free) * size <= MAX_BYTES
-        ):
+        if count <= NEVER_THINNED or (count <= MAX_SAMPLES and (pages - free) * size <= MAX_BYTES):
             return
         ids = [row[0] for row in db.execute("SELECT id FROM samples ORDER BY id")]
         dropped = thinned_out(ids, MAX_SAMPLES)
