@@ -75,9 +75,9 @@ def main(args: argparse.Namespace) -> int:
         verdict.gaps.extend(job.gaps({process.pid for process in running}))
         if status:
             verdict.gaps.append(
-                f"The command failed with status {status}, so what it had yet to do was not seen."
+                f"The command itself failed, with status {status}, so its work may be unfinished."
             )
-        verdict = growth.add_to(verdict, snapshots, suppressions)
+        verdict = growth.add_to(verdict, snapshots, suppressions, status)
         _report(verdict, args.json)
     return status or verdict.exit_code
 

@@ -44,10 +44,17 @@ class GrowthWatch:
         return chores
 
     def add_to(
-        self, verdict: Verdict, last: Sequence[Snapshot], suppressions: Sequence[Suppression]
+        self,
+        verdict: Verdict,
+        last: Sequence[Snapshot],
+        suppressions: Sequence[Suppression],
+        status: int,
     ) -> Verdict:
-        """Add growth to the verdict on the job's `last` snapshots."""
+        """Add growth to the verdict on the `last` snapshots of a job that ended with `status`."""
         self._sample(last, is_last=True)
+        if status:  # For whoever reads the recordings later.
+            failure = f"its command failed, with status {status}"
+            last = [one.with_gap("failed", failure) if one.has_activity else one for one in last]
         notes = self._read_recordings(last)
         verdict = replace(verdict, gaps=[*verdict.gaps, *filter(None, [self._failure])])
         if self._studies:

@@ -95,8 +95,9 @@ def _decode(
     slots = (len(content) - layout.HEADER_SIZE) // layout.SLOT_SIZE
     with layout.header_in(content) as header:
         snapshot = read_snapshot(path.stem, header, slots, names, read_names, alive=alive)
-    peaks = (max(group.peak_count, group.peak_bytes) for group in snapshot.groups)
-    if max([snapshot.step, *peaks]) >= 1 << 63:  # No recording could hold it.
+    peaks = (max(g.peak_count, g.peak_bytes, *map(abs, g.cohorts)) for g in snapshot.groups)
+    counters = snapshot.step, snapshot.serial, sum(snapshot.coverage.calls.values())
+    if max([*counters, *peaks]) >= 1 << 63:  # No recording could hold it.
         raise InputError(f"{path} is damaged: its totals are impossible. Delete it.")
     return snapshot
 

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import math
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -36,6 +37,8 @@ class Monitor:
         self.every = every
         self.lost = 0
         self._pid = os.getpid()
+        self._failure = ""
+        """The name of the exception that ended the program or the block."""
         self._stop = threading.Event()
         try:
             self._writer = Writer(_claim(path, own.snapshot().process))
@@ -44,7 +47,7 @@ class Monitor:
             raise InputError(f"Cannot record to {os.fspath(path)}: {error}") from error
         self._thread = threading.Thread(target=self._run, name="acl_guard.Monitor", daemon=True)
         self._thread.start()
-        atexit.register(self.close)
+        atexit.register(self._close_at_exit)
 
     @property
     def path(self) -> Path:
@@ -61,13 +64,19 @@ class Monitor:
         if not self.closed:
             self._stop.set()
             self._thread.join(_CLOSE_TIMEOUT)
-            atexit.unregister(self.close)
+            atexit.unregister(self._close_at_exit)
 
     def __enter__(self) -> Monitor:
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self._failure = type(error).__name__ if isinstance(error, Exception) else ""
         self.close()
+
+    def _close_at_exit(self) -> None:
+        # At a prompt, or after a caught exception that pytest has noted, it ended nothing.
+        is_fatal = not hasattr(sys, "ps1") and "pytest" not in sys.modules
+        self.__exit__(None, getattr(sys, "last_value", None) if is_fatal else None, None)
 
     def _run(self) -> None:
         last = False
@@ -81,7 +90,10 @@ class Monitor:
                     _log.warning("acl_guard lost a sample, and will keep trying: %s", error)
 
     def _sample(self, last: bool = False) -> None:
-        sample = with_host_figures(own.snapshot())
+        snapshot = own.snapshot()
+        if self._failure:
+            snapshot = snapshot.with_gap("failed", f"it ended with {self._failure}")
+        sample = with_host_figures(snapshot)
         try:
             self._writer.append([sample], last=last)
         except TakenError:

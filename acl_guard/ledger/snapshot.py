@@ -35,6 +35,11 @@ class Snapshot(State):
         before = (replace(g, count=-g.count, bytes=-g.bytes) for g in older.by_site())
         return [group for group in merge([*self.by_site(), *before]) if group.count or group.bytes]
 
+    def with_gap(self, code: str, sentence: str) -> Snapshot:
+        """The same, with one more thing that may have been missed."""
+        gaps = {**self.coverage.gaps, code: sentence}
+        return replace(self, coverage=replace(self.coverage, gaps=gaps))
+
     def dump(self, path: str | os.PathLike[str]) -> None:
         """Save this snapshot as a recording with one sample."""
         from acl_guard.ledger.store import writer  # It needs SQLite.

@@ -77,6 +77,8 @@ def format_amount(kind: str, count: int, nbytes: int) -> str:
 
 def format_frame(frame: Frame) -> str:
     """Such as "train.py:41 in prefetch()"."""
+    if frame == CUT:
+        return "(more frames, which were not kept)"
     if frame.function.startswith("+"):
         return printable(f"{Path(frame.file).name}{frame.function}")
     place = f"{_short_path(frame.file)}:{frame.line}" if frame.line else Path(frame.file).name

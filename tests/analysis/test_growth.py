@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 from commands import json_of
-from recordings import Call, DeviceState, Frame, Group, Sample, Shortage, Site, append, dump
+from recordings import (
+    Call,
+    Coverage,
+    DeviceState,
+    Frame,
+    Group,
+    Sample,
+    Shortage,
+    Site,
+    append,
+    dump,
+)
 from soak_data import GIB, MIB, START, process, record, site, state
 
 N = np.arange(100)
@@ -109,13 +120,15 @@ def write(path, leak, steps=0 * N, owner=None, taken=0 * N, **last):
 
 HALF = MIB * np.minimum(N, 50)
 STUCK = Call(1, "main", "aclrtSynchronizeStream", START + 50.5 * 60, True, ())
+BUSY = Coverage({"aclrtMalloc": 5000, "aclrtFree": 4950}, {})
 REFUSED = Shortage(START + 99 * 60, 207001, Group(site(1), 1, MIB), ())
 
 
 @pytest.mark.parametrize(
     ("leak", "evidence", "verdict"),
     [
-        pytest.param(HALF, {}, "clean", id="a cache is full"),
+        pytest.param(HALF, {"coverage": BUSY}, "clean", id="a cache is full"),
+        pytest.param(MIB * np.minimum(N, 20), {}, "incomplete", id="there is no work to judge by"),
         pytest.param(MIB * np.minimum(N, 82), {"steps": N}, "clean", id="and the steps go on"),
         pytest.param(MIB * np.minimum(N, 82), {}, "growth", id="a short pause"),
         pytest.param(HALF, {"steps": np.minimum(N, 50)}, "growth", id="the steps stop"),

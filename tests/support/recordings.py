@@ -65,6 +65,10 @@ _SCHEMA = """
         id INTEGER PRIMARY KEY, time REAL, step, rss, io_pressure, calls_in_flight, devices, totals
     );
 """
+_INSERT = """
+    INSERT INTO samples (time, step, rss, io_pressure, calls_in_flight, devices, totals)
+    VALUES (?, ?, ?, ?, ?, ?, ?)
+"""
 
 
 class _Encoder:
@@ -110,7 +114,7 @@ def append(path, samples, finished=True):
             totals = zlib.compress(struct.pack(f"<{len(columns)}q", *columns))
             in_flight = sum(call.in_flight for call in state.calls)
             row = state.time, state.step, rss, io_pressure, in_flight, encoder.text(state.devices)
-            db.execute("INSERT INTO samples VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", [*row, totals])
+            db.execute(_INSERT, [*row, totals])
         for field, value in (state._asdict() | {"finished": finished}).items():
             db.execute("REPLACE INTO latest VALUES (?, ?)", [field, encoder.text(value)])
         db.execute("COMMIT")

@@ -62,7 +62,7 @@ class Judge:
             is_sure = climb and climb.sure
             return climb if is_sure else self._among_survivors(parts[n], counts[n]) or climb
 
-        return {n: climb for n in range(len(parts)) if (climb := judge(n, found.get(n)))}
+        return {n: judged for n in range(len(parts)) if (judged := judge(n, found.get(n)))}
 
     def _may_be_a_cache(self, amounts: Floats, counts: Floats) -> bool:
         warm = self._warm

@@ -10,16 +10,15 @@ import numpy as np
 
 from acl_guard.ledger.recording.series import Floats
 
-# A pace that fades is work ** -power * exp(-work / scale).
-_SLOW_SCALES = {0: (), 0.25: (0.45,), 0.5: (0.45, 0.7)}  # Slower ones would be all but steady.
+# A pace that fades is work ** -power * exp(-work / scale). For each power, this is the longest
+# scale, since a longer one would be all but steady.
+_LONGEST_SCALES = {0: 0.3, 0.25: 0.45, 0.5: 0.7, 0.75: np.inf, 1: np.inf, 1.5: np.inf, 2: np.inf}
 _POWERS, _SCALES = np.array(
     [
         (power, scale)
-        for power in (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
-        for scale in (
-            *np.geomspace(0.002, 0.3, 24),
-            *_SLOW_SCALES.get(power, (0.45, 0.7, 1.5, np.inf)),
-        )
+        for scale in (*np.geomspace(0.002, 0.29, 24), 0.45, 0.7, 1.5, np.inf)
+        for power, longest in _LONGEST_SCALES.items()
+        if scale <= longest
     ]
 ).T[:, :, None]
 _STEADY_SHARES = np.geomspace(0.001, 1, 24)[:, None, None]

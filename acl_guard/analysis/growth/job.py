@@ -93,7 +93,8 @@ def _undecided(same: Sequence[Growth]) -> str:
 
 def _without_work(studies: Sequence[Study], suppressions: Sequence[Suppression]) -> list[str]:
     """One gap for all the sites that rose with no recurring work to judge them by."""
-    groups, processes = [], {}
+    groups = []
+    processes: dict[Process, None] = {}
     for one in studies:
         for group in one.unjudged:
             # What a process still had when it exited is a leak already, unless it is kept.

@@ -142,10 +142,8 @@ def _unjudged(view: Working, growth: Sequence[Growth]) -> tuple[Group, ...]:
         since, fewest = view.samples[-1], 3
     else:
         since, fewest = view.samples[-_CLEARING_SAMPLES - 1] if count > _CLEARING_SAMPLES else 0, 1
-    rose = sum(
-        (table.at(len(history)) > table.at(since)) * table.rises(since) >= fewest
-        for table in history.open
-    )
+    rises = [(t.at(len(history)) > t.at(since)) * t.rises(since) for t in history.open]
+    rose = np.maximum(*rises) >= fewest
     risen = set(itertools.compress(history.sites, rose))
     known = {part for one in growth for part in one.parts}
     still = (group for group in history.latest.by_site() if group.site in risen)

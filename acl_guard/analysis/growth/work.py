@@ -15,6 +15,7 @@ from acl_guard.ledger.store.samples import count_calls
 
 LONGEST_LOAD_SECONDS = 1800
 """What goes on acquiring for longer than this is at work, even if it does nothing else."""
+_MOST_LOADING = 0.75  # So is what acquires in more of its samples than this, and fills nothing.
 _SET_UP_CALLS = 32  # Such as aclInit and aclrtSetDevice.
 _MOST_COPIES_FOR_A_HANDLE = 32  # A framework loads many tensors into one block.
 
@@ -44,9 +45,10 @@ def working(history: History) -> Working:
     """The part of a recording that shows recurring work."""
     handles = history.amounts(lambda _site: True, in_bytes=False)
     nbytes = history.amounts(lambda _site: True, in_bytes=True)
-    # Calls and steps count alike, as a program may have a phase with only one of them.
-    shares = (_recurring_calls(history, handles), np.maximum(np.diff(history.step), 0))
-    work = np.cumsum([0, *sum(share / max(share.sum(), 1) for share in shares)])
+    calls, steps = _recurring_calls(history, handles), np.maximum(np.diff(history.step), 0)
+    # Steps are the better measure. A phase without them is measured by its calls, at their rate.
+    calls_a_step = calls[steps > 0].sum() / max(steps.sum(), 1) or 1
+    work = np.cumsum([0, *np.where(steps > 0, steps, calls / calls_a_step)])
     samples = np.flatnonzero(np.diff(work, prepend=0) > 0)
     if len(samples) and samples[0] == 1:
         samples = np.append(0, samples)  # The work was going on already.
@@ -75,7 +77,9 @@ def _recurring_calls(history: History, handles: Floats) -> Floats:
     is_loading = (recurring == 0) & (kept > 0) & (np.diff(history.step) == 0)
     # A sample's gap may be mostly idle, so it counts for no more than the usual one.
     seconds = np.minimum(gaps := np.diff(history.time), np.median(gaps))[is_loading].sum()
-    return np.maximum(calls - given_up, 0) if seconds > LONGEST_LOAD_SECONDS else recurring
+    is_endless = np.mean(is_loading & (copies == 0)) > _MOST_LOADING
+    is_work = is_endless or seconds > LONGEST_LOAD_SECONDS
+    return np.asarray(np.maximum(calls - given_up, 0) if is_work else recurring)
 
 
 def _estimated_calls(history: History) -> Floats:

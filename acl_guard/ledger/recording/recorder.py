@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from acl_guard.errors import InputError
-from acl_guard.ledger.model import Process
+from acl_guard.ledger.model import Coverage, Process
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.ledger.store import schema
 from acl_guard.ledger.store.samples import with_host_figures
@@ -27,7 +27,7 @@ class Recorder:
         self.error = ""
         """Why the last of them could not."""
         self._writers: dict[str, Writer] = {}
-        self._ended: set[str] = set()
+        self._ended: dict[str, Coverage] = {}
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -43,12 +43,12 @@ class Recorder:
     def sample(self, snapshots: Iterable[Snapshot], *, last: bool = False) -> None:
         """Append each snapshot to its process's file. A failure to write only counts in `lost`.
 
-        A process that has ended is recorded once more, and then passed over. `last` says that no
-        more samples will follow, even of those that live on.
+        A process that has ended is recorded once more, and again only if it gains a gap. `last`
+        says that no more samples will follow, even of those that live on.
         """
         for snapshot in snapshots:
             process = snapshot.process
-            if process.id in self._ended:
+            if self._ended.get(process.id) == snapshot.coverage:
                 continue
             if process.id not in self._writers:
                 self._writers[process.id] = Writer(self.folder / file_name(process))
@@ -60,7 +60,7 @@ class Recorder:
                 self.error = str(error)
             else:
                 if ended:
-                    self._ended.add(process.id)
+                    self._ended[process.id] = snapshot.coverage
 
 
 def file_name(process: Process) -> str:

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
+_Piece = tuple[NDArray[np.int32], NDArray[np.int32], Integers]
+"""For each of some changes: its site, its sample and its size."""
 
 MOST_CHANGES = 2**25
 _BLOCK_SAMPLES, _BLOCK_ENTRIES = 32, 2**16
@@ -17,7 +19,7 @@ _BLOCK_SAMPLES, _BLOCK_ENTRIES = 32, 2**16
 class Table:
     """Gives a site's series, or the sum of several, at a cost that follows their changes."""
 
-    def __init__(self, pieces: Sequence[Sequence[Integers]], sites: int, samples: int) -> None:
+    def __init__(self, pieces: Sequence[_Piece], sites: int, samples: int) -> None:
         site, sample, change = (np.concatenate(column) for column in zip(*pieces, strict=True))
         order = np.argsort(site, kind="stable")
         self._samples, self._sample, self._change = samples, sample[order], change[order]
@@ -51,7 +53,7 @@ class Table:
 
 def tables(samples: Iterable[Integers], figures: int, sites: int) -> list[Table]:
     """A table for each figure. A sample is a row of site numbers, and a row for each figure."""
-    pieces: list[list[tuple[Integers, ...]]] = [[] for _ in range(figures)]
+    pieces: list[list[_Piece]] = [[] for _ in range(figures)]
     previous, count, changes = np.zeros((1 + figures, 0), np.int64), 0, 0
     for block in _blocks(samples):
         entries = np.concatenate([previous, *block], axis=1)

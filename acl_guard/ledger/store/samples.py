@@ -79,7 +79,7 @@ def count_calls(snapshot: State) -> tuple[int, int]:
 
 
 def thinned_out(numbers: Sequence[int], most: int) -> list[int]:
-    """The samples to drop. The first and the newest quarter stay, and an even spread of the rest."""
+    """The samples to drop. The first, the newest quarter and an even spread of the rest stay."""
     kept = min(len(numbers), most)
     old = list(numbers[1 : -(kept // 4)])
     # A power of two, so that each stretch is made of whole earlier ones and none is empty.

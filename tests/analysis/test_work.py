@@ -1,0 +1,140 @@
+"""Real programs, whose samples are a simulated minute apart: work is the clock."""
+
+import dataclasses
+import itertools
+import random
+import time
+
+import pytest
+import raw_calls as raw
+from commands import json_of
+
+import acl_guard as ag
+from acl_guard.ledger import recording
+
+KIB = 1024
+
+
+class Service:
+    def __init__(self, folder, seconds=60):
+        self.recorder, self.held = recording.Recorder(folder), []
+        self.times = itertools.count(time.time() - 1000 * seconds, seconds)
+        self.random = random.Random(0)
+
+    def sample(self, last=False):
+        taken = dataclasses.replace(ag.snapshot(), time=next(self.times))
+        self.recorder.sample([taken], last=last)
+
+    def keep(self, nbytes=KIB):
+        self.held.append(buffer := ag.DeviceBuffer(nbytes))
+        return buffer
+
+    def serve(self, samples, each=lambda: None, requests=5):
+        for _ in range(samples):
+            for _ in range(requests):
+                ag.DeviceBuffer(KIB).close()
+                each()
+            self.sample()
+
+    def load(self, samples):
+        for _ in range(samples):
+            for _ in range(20):
+                self.keep().copy_from(bytes(KIB))
+            self.sample()
+
+    def idle(self, samples):
+        self.serve(samples, requests=0)
+
+    def report(self):
+        self.sample(last=True)
+        return json_of("report", self.recorder.folder)
+
+
+@pytest.fixture
+def service(device, tmp_path):
+    yield (made := Service(tmp_path))
+    for buffer in made.held:
+        buffer.close()
+
+
+@pytest.mark.parametrize("afterwards", ["nothing", "a health check", "polling"])
+def test_a_leak_is_growth_however_long_the_process_then_idles(service, afterwards):
+    service.serve(30, service.keep, requests=40)
+    with ag.Stream() as stream:
+        for _ in range(150):
+            if afterwards == "polling":
+                for _ in range(200):
+                    raw.ok("aclrtStreamQuery", stream.handle, raw.ctypes.byref(raw.ctypes.c_int()))
+            service.serve(
+                1, requests=afterwards == "a health check" and service.random.random() < 0.3
+            )
+    (found,) = service.report()["growth"]
+    assert found["stack"][0]["function"] == "keep"
+    assert found["rate_per_hour"] <= 40 * 60 * KIB * 1.05
+
+
+def test_a_model_that_loaded_is_cleared_by_a_little_work(service):
+    service.load(25)
+    service.serve(5)
+    service.idle(20)
+    assert service.report()["verdict"] == "clean"
+
+
+def test_a_cache_that_filled_is_cleared_by_the_work_after_it(service):
+    service.serve(30, service.keep)
+    service.serve(30)
+    assert service.report()["verdict"] == "clean"
+
+
+@pytest.mark.parametrize("worked_before", [0, 30])
+def test_a_rise_with_no_recurring_work_is_incomplete(service, worked_before):
+    service.serve(worked_before)
+    service.load(20)
+    service.idle(20)
+    report = service.report()
+    assert report["verdict"] == "incomplete"
+    assert "test_work.py" in report["gaps"][0]
+    assert "no recurring work" in report["gaps"][0]
+
+
+def test_nothing_loads_for_hours(service):
+    service.load(100)
+    service.idle(100)
+    assert service.report()["verdict"] == "growth"
+
+
+@pytest.mark.parametrize(("leaks", "verdict"), [(0, "clean"), (20, "growth")])
+def test_a_slow_leak_is_found_inside_a_busy_site(service, leaks, verdict):
+    requests, chance, open_now = itertools.count(1), service.random, []
+
+    def session():
+        buffer = service.keep(KIB * chance.randint(1, 64))
+        if not leaks or next(requests) % (6000 // leaks):
+            open_now.append(buffer)
+        while len(open_now) > chance.randint(0, 300) and chance.random() < 0.9:
+            open_now.pop(0).close()
+
+    service.serve(60, session, requests=100)
+    assert service.report()["verdict"] == verdict
+
+
+@pytest.mark.parametrize("gives_back", [False, True])
+def test_a_high_water_mark_is_not_growth(service, gives_back):
+    # Records come at a pace that halves as the work doubles.
+    records = {round(1.7**n): 100 * KIB + n * KIB for n in range(14)}
+    requests = itertools.count(1)
+
+    def request():
+        if nbytes := records.get(next(requests)):
+            if gives_back and service.held:
+                service.held.pop().close()
+            service.keep(nbytes)
+
+    service.serve(100, request, requests=10)
+    assert service.report()["verdict"] == "clean"
+
+
+def test_a_leak_behind_a_cache_on_the_same_line_is_growth(service):
+    requests = itertools.count()
+    service.serve(100, lambda: ((n := next(requests)) < 60 or n % 20 == 0) and service.keep())
+    assert service.report()["verdict"] == "growth"
