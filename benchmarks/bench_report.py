@@ -19,6 +19,7 @@ from acl_guard.ledger import host
 from acl_guard.ledger.model import Coverage, DeviceState, Frame, Group, Process, Site
 from acl_guard.ledger.recording import Recorder
 from acl_guard.ledger.snapshot import Snapshot
+from acl_guard.ledger.store import writer
 from acl_guard.ledger.store.samples import Sample
 from acl_guard.ledger.store.writer import Writer
 
@@ -26,15 +27,16 @@ SAMPLES, SITES, DISTINCT, MIB = 1000, 50, 10, 2**20
 GUARD = [sys.executable, "-m", "acl_guard"]
 
 
-def write_rank(path, seed, leaks):
+def write_rank(path, seed, leaks, sample_count=SAMPLES, site_count=SITES):
     """No site is constant. A fifth each are noise, warm-ups, caches, sawtooths and jumps."""
-    rng, x = np.random.default_rng(seed), np.linspace(0, 1, SAMPLES)
+    rng, x = np.random.default_rng(seed), np.linspace(0, 1, sample_count)
     shapes = [0 * x, np.minimum(x / 0.05, 1), 1 - np.exp(-x / 0.1), x * 23 % 1, x > 0.6]
-    series = [100 + 20 * shapes[n % 5] + rng.normal(size=SAMPLES) for n in range(SITES)]
+    series = [100 + 20 * shapes[n % 5] + rng.normal(size=sample_count) for n in range(site_count)]
     series[0] += leaks * 50 * np.maximum(x - 0.5, 0)
     callers = tuple(Frame(f"/opt/model/layer{n}.py", n, "forward") for n in range(15))
     sites = [
-        Site("device_memory", (Frame("train.py", n, "step"), *callers), 0) for n in range(SITES)
+        Site("device_memory", (Frame("train.py", n, "step"), *callers), 0)
+        for n in range(site_count)
     ]
     process = Process("id", "node", 1, "train.py", 1.75e9, "live", 0, chip="Ascend910B3")
     samples = []
@@ -94,6 +96,42 @@ def many_ranks(scratch, count):
     )
 
 
+def write_labelled(path, sample_count, lines=10):
+    """A label for each step makes new sites at each sample. One line leaks."""
+    process = Process("id", "node", 1, "train.py", 1.75e9, "live", 0)
+    main = Frame("train.py", 99, "main")
+
+    def sample(n):
+        stacks = ((Frame("model.py", line, "step"), main) for line in range(lines))
+        groups = [Group(Site("device_memory", s, 0, label=f"step {n}"), 1, 64) for s in stacks]
+        groups.append(Group(Site("device_memory", (main,), 0), n + 1, (n + 1) * MIB))
+        seen = Coverage({"aclrtMalloc": 20 * n + 1})
+        return Sample(Snapshot(process, 1.75e9 + 60 * n, tuple(groups), (), seen))
+
+    Writer(path).append(map(sample, range(sample_count)), last=True)
+
+
+def large_recordings(scratch):
+    """Larger than a writer leaves them, as thinning is turned off."""
+    print("report on one recording, and its peak memory (target: under 1 GiB)")
+    for title, write in {
+        "500 busy sites in 10,000 samples": lambda path: write_rank(path, 0, True, 10_000, 500),
+        "40,000 sites in 4,000 samples": lambda path: write_labelled(path, 4000),
+        "400,000 sites in 40,000 samples": lambda path: write_labelled(path, 40_000),
+    }.items():
+        path = scratch / f"{title}.aclrec"
+        if not os.fork():  # So that what it takes is not counted in the report's peak.
+            writer.MAX_SAMPLES = writer.MAX_BYTES = 2**40
+            write(path)
+            os._exit(0)
+        os.wait()
+        started = time.perf_counter()
+        with subprocess.Popen([*GUARD, "report", path], stdout=subprocess.PIPE) as report:
+            assert report.stdout.read().count(b" grows by ") == 1
+            peak = os.wait4(report.pid, 0)[2].ru_maxrss / 1024
+        print(f"  {title}: {peak:.0f} MiB, {time.perf_counter() - started:.1f} s")
+
+
 WRITER = """
 import resource, sys, time
 import acl
@@ -137,5 +175,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=1000)
     with tempfile.TemporaryDirectory() as name:
+        large_recordings(Path(name))
         many_ranks(Path(name), parser.parse_args().ranks)
         sampled_writer(Path(name))

@@ -4,10 +4,12 @@ import dataclasses
 import itertools
 import random
 import time
+from pathlib import Path
 
 import pytest
 import raw_calls as raw
 from commands import json_of
+from programs import SUPPORT, python
 
 import acl_guard as ag
 from acl_guard.ledger import recording
@@ -103,19 +105,34 @@ def test_nothing_loads_for_hours(service):
     assert service.report()["verdict"] == "growth"
 
 
-@pytest.mark.parametrize(("leaks", "verdict"), [(0, "clean"), (20, "growth")])
-def test_a_slow_leak_is_found_inside_a_busy_site(service, leaks, verdict):
+def busy_site(service, leaks_from):
     requests, chance, open_now = itertools.count(1), service.random, []
 
     def session():
         buffer = service.keep(KIB * chance.randint(1, 64))
-        if not leaks or next(requests) % (6000 // leaks):
+        if (n := next(requests)) < leaks_from or n % 300:
             open_now.append(buffer)
         while len(open_now) > chance.randint(0, 300) and chance.random() < 0.9:
             open_now.pop(0).close()
 
     service.serve(60, session, requests=100)
-    assert service.report()["verdict"] == verdict
+    return service.report()["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("leaks_from", "verdict"), [(1, "growth"), (3000, "growth"), (7000, "clean")]
+)
+def test_a_slow_leak_is_found_inside_a_busy_site(tmp_path, leaks_from, verdict):
+    # In a process of its own, since ages are measured against all that a process has acquired.
+    program = f"""
+        import acl_guard as ag
+        from test_work import Service, busy_site
+
+        with ag.Device(0):
+            print(busy_site(Service("samples"), {leaks_from}))
+    """
+    done = python(tmp_path, program, PYTHONPATH=f"{SUPPORT}:{Path(__file__).parent}")
+    assert done.stdout == f"{verdict}\n", done.stderr
 
 
 @pytest.mark.parametrize("gives_back", [False, True])

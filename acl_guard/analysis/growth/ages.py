@@ -5,6 +5,8 @@ A leak's survivors are spread over the whole run, a cache's are early, and a wor
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from acl_guard.analysis.growth import blocks, fading, trend
@@ -13,7 +15,7 @@ from acl_guard.analysis.growth.sums import Rows
 from acl_guard.analysis.growth.trend import Trend
 from acl_guard.analysis.growth.work import Working
 from acl_guard.ledger.model import COHORTS
-from acl_guard.ledger.recording.series import Floats
+from acl_guard.ledger.recording.series import Floats, Integers
 
 # A site may be a cache if its warm-up took this share of what it holds.
 _EARLY_SHARE = 0.55
@@ -23,13 +25,24 @@ _PERIODS = np.linspace(0, 1, 33) ** 2
 _WITH_CLIMB, _WITHOUT_CLIMB = (2, 4), (4, 7)
 
 # Cohorts. The first is the warm-up, and the last three may be the working set.
-_EARLY, _LATE, _MIDDLE = slice(1, 8), slice(8, 13), slice(1, 13)
+_MIDDLE = slice(1, 13)
+
+
+class _Check(NamedTuple):
+    """Long lives are no leak, so the early survivors must be about all that was left before."""
+
+    early: int
+    """How many cohorts count as early."""
+    earlier: int
+    """How many cohorts those were at the sample that they are compared with."""
+    most_released: float
+
+
+_CHECKS = _Check(8, 10, 0.4), _Check(11, 13, 0)  # The second is for a leak that began later.
 _FEWEST_OCCUPIED, _FEWEST_EARLY_OCCUPIED = 4, 2
 _FEWEST_EARLY_SURVIVORS = 4  # To be certain.
 _LEAST_QUIET_CHANCE = 0.0003
 _MOST_MISSING = 10  # Survivors that a quiet stretch would have had at the usual pace.
-_EARLIER = 0.8  # The part of the run after which the early survivors are counted a second time.
-_MOST_RELEASED = 0.4  # Of those.
 _WARM_UP_SURVIVORS = 3  # Times the middle's, from which the site may be a cache.
 
 
@@ -41,8 +54,11 @@ class Judge:
         self._x = (view.work - view.work[0]) / (view.work[-1] - view.work[0])
         self._warm = int(np.searchsorted(self._x, 1 / WARM_UP_PARTS))
         self._serials = history.serial[view.samples]
-        earlier = np.abs(self._serials - _EARLIER * self._serials[-1]).argmin()
-        self._then, self._now = map(history.cohorts, view.samples[[earlier, -1]])
+        self._now = history.cohorts(view.samples[-1])
+        self._then = {}
+        for check in _CHECKS:
+            distances = abs(self._serials - self._serials[-1] * check.early / check.earlier)
+            self._then[check] = history.cohorts(view.samples[distances.argmin()])
 
     def climbs(self, parts: list[Rows], series: Floats) -> dict[int, Trend]:
         """The parts that grow, given their `series`. Rates are in the unit of that."""
@@ -78,7 +94,8 @@ class Judge:
                 return climb
             gains = 1.0 * (np.diff(amounts) > 0)
         late = np.flatnonzero(gains[warm:]) + warm
-        if not len(late) or not (climb or _is_spread(np.histogram(x[late], COHORTS, (0, 1))[0])):
+        cohorts = np.histogram(x[late], COHORTS, (0, 1))[0]
+        if not len(late) or not (climb or _is_spread(cohorts, COHORTS // 2)):
             return climb
         edges = np.unique(np.searchsorted(x, _PERIODS).clip(1, len(x) - 1))
         by_period = np.add.reduceat(gains, edges[:-1])
@@ -93,39 +110,46 @@ class Judge:
         size = (amounts[-1] - amounts[warm]) / (counts[-1] - counts[warm] or 1)
         size = size if size > 0 else amounts[-1] / counts[-1]
         rate = size * gains[warm:].sum() / (self._view.work[-1] - self._view.work[warm])
-        return (climb or Trend(int(late[0]), float(rate)))._replace(sure=evidence > certain)
+        return (climb or Trend(int(late[0]), float(rate)))._replace(sure=bool(evidence > certain))
 
     def _among_survivors(self, rows: Rows, counts: Floats) -> Trend | None:
         """A slow leak that a working set hides in the totals."""
-        if not (known := [self._now[row] for row in rows if row in self._now]):
+        handles, nbytes = _total(self._now, rows)
+        if np.diff(counts[self._warm :]).min(initial=0) >= 0:
             return None
-        handles, nbytes = np.sum(known, axis=0)
-        if np.diff(counts[self._warm :]).min(initial=0) >= 0 or not _is_spread(handles):
+        if not (check := next((c for c in _CHECKS if _is_spread(handles, c.early)), None)):
             return None
-        # Long lives are no leak, so the early survivors must have been all that was left before.
-        cohorts_then = round(_EARLY.stop / _EARLIER)
-        then = sum(self._then[row][0, :cohorts_then].sum() for row in rows if row in self._then)
-        if then - handles[: _EARLY.stop].sum() > _MOST_RELEASED * handles[_EARLY].sum():
+        early = slice(_MIDDLE.start, check.early)
+        then = _total(self._then[check], rows)[0, : check.earlier].sum()
+        if then - handles[: check.early].sum() > check.most_released * handles[early].sum():
             return None
         if handles[0] > _WARM_UP_SURVIVORS * handles[_MIDDLE].sum():
             edges = np.arange(_MIDDLE.start, _MIDDLE.stop + 1) / COHORTS
             if not fading.steadiness(edges, handles[_MIDDLE]):
                 return None
-        marks = np.array([(handles > 0).argmax(), _EARLY.start, _EARLY.stop]) / COHORTS
-        onset, begin, end = np.searchsorted(self._serials, marks * self._serials[-1])
-        work = self._view.work[end] - self._view.work[begin]
-        early = handles[_EARLY].sum()
-        rate = (nbytes[_EARLY].sum() or early) / work if work else 0
-        return Trend(int(onset), float(rate), early >= _FEWEST_EARLY_SURVIVORS) if rate else None
+
+        first = early.start + (handles[early] > 0).argmax()
+        marks = np.array([first, check.early]) / COHORTS * self._serials[-1]
+        begin, end = np.searchsorted(self._serials, marks)
+        if begin == end:
+            return None
+        amount = nbytes[early].sum() or handles[early].sum()
+        rate = amount / (self._view.work[end] - self._view.work[begin])
+        return Trend(int(begin), float(rate), bool(handles[early].sum() >= _FEWEST_EARLY_SURVIVORS))
 
 
-def _is_spread(cohorts: Floats) -> bool:
+def _total(cohorts: dict[int, Integers], rows: Rows) -> Integers:
+    return sum((cohorts[row] for row in rows if row in cohorts), np.zeros((2, COHORTS), np.int64))
+
+
+def _is_spread(cohorts: Integers, early_cohorts: int) -> bool:
     """Whether survivors come from all through the run, and have not stopped coming."""
-    early, late = np.count_nonzero(cohorts[_EARLY]), np.count_nonzero(cohorts[_LATE])
-    if early < _FEWEST_EARLY_OCCUPIED or not late or early + late < _FEWEST_OCCUPIED:
+    occupied = _MIDDLE.start + np.flatnonzero(cohorts[_MIDDLE])
+    early = np.count_nonzero(occupied < early_cohorts)
+    if len(occupied) < _FEWEST_OCCUPIED or not _FEWEST_EARLY_OCCUPIED <= early < len(occupied):
         return False
-    last = _MIDDLE.start + np.flatnonzero(cohorts[_MIDDLE])[-1]
+    first, last = occupied[[0, -1]]
     quiet = np.diff(np.flatnonzero([*cohorts[last:], 1])).max() - 1
-    chance = (1 - (early + late) / (last + 1)) ** quiet
-    missing = quiet * np.median(cohorts[_MIDDLE.start : last + 1])
+    chance = (1 - len(occupied) / (last - first + 2)) ** quiet
+    missing = quiet * np.median(cohorts[first : last + 1])
     return bool(chance > _LEAST_QUIET_CHANCE and missing < _MOST_MISSING)
