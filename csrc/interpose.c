@@ -120,10 +120,12 @@ static void list_new_functions(const ag_module *module) {
 }
 
 static void observe_simulator(const ag_module *module) {
-    const ElfW(Sym) *symbol = ag_module_find(module, "aclsimSetObserver");
-    if (symbol && !ag_is_guest)
-        ((void (*)(void *, void *))address_of(module, symbol))(ag_simulator_mark,
-                                                               ag_simulator_report);
+    const ElfW(Sym) *symbol = ag_is_guest ? NULL : ag_module_find(module, "aclsimSetObserver");
+    if (!symbol)
+        return;
+    ((void (*)(void *, void *))address_of(module, symbol))(ag_simulator_mark, ag_simulator_report);
+    if ((symbol = ag_module_find(module, "aclsimObserveRefusals")))
+        ((void (*)(void *))address_of(module, symbol))(ag_simulator_refusal);
 }
 
 static int hook_module(struct dl_phdr_info *info, size_t size, void *data) {

@@ -6,12 +6,13 @@
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 7,
+    AG_LAYOUT = 8,
     AG_MAX_FUNCTIONS = 1024,
     AG_MAX_KINDS = 256,
     AG_MAX_DEVICES = 64,
     AG_MAX_THREADS = 256,
     AG_MAX_FINDINGS = 128,
+    AG_MAX_BLIND_CALLS = 32,
     AG_MAX_SHORTAGES = 8,
     AG_MAX_HOLDERS = 5,
     AG_MAX_STREAM_OPS = 2048,
@@ -148,6 +149,14 @@ typedef struct {
     uint32_t message; /* A violation's, as a name. */
 } ag_finding;
 
+/* A function that is not tracked, or that the simulator refused, and when it was last called. */
+typedef struct {
+    uint64_t serial; /* Written last; 0 while the entry is free. */
+    uint32_t gap;
+    uint32_t gate;
+    uint32_t name;
+} ag_blind_call;
+
 typedef struct {
     uint64_t count, bytes;
     uint32_t site;
@@ -228,6 +237,7 @@ typedef struct {
     ag_device devices[AG_MAX_DEVICES];
     ag_thread_record threads[AG_MAX_THREADS];
     ag_finding findings[AG_MAX_FINDINGS];
+    ag_blind_call blind_calls[AG_MAX_BLIND_CALLS];
     ag_shortage shortages[AG_MAX_SHORTAGES];    /* A ring. */
     ag_stream_op stream_ops[AG_MAX_STREAM_OPS]; /* A ring. */
 } ag_header;

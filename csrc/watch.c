@@ -171,8 +171,8 @@ static inline void after(ag_call *call, ag_word result, int code) {
         ag_name_default_stream(call, acquired_handle(call, result));
     else if (row->sets | row->clears)
         ag_flag_stream(call);
-    else if (row->action == AG_UNLISTED)
-        ag_gap(ledger, AG_GAP_UNKNOWN_FUNCTION, row->name);
+    else if (row->action == AG_UNLISTED && !call->by_cann)
+        ag_note_blind_call(call->thread, AG_GAP_UNKNOWN_FUNCTION, row->name);
 
     if (concerns_devices(row))
         ag_devices_after(call, !code);

@@ -73,6 +73,12 @@ void ag_retract(ag_suspicion suspicion);
 uint32_t ag_simulator_mark(void);
 void ag_simulator_report(const char *code, const char *message, uint32_t mark);
 
+/* ---- blind_calls.c ---- */
+
+/* Note a call to `function`, and the gap that it leaves. Needs the lock. */
+COLD void ag_note_blind_call(ag_thread *thread, enum ag_gap gap, const char *function);
+void ag_simulator_refusal(const char *function);
+
 /* ---- misuse.c: all need the lock ---- */
 
 /* Check the call's thread and the handles that it uses. */

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from acl_guard.ledger.model import Coverage, Finding, Stack
 from acl_guard.ledger.names import Names, function_name, kind_name
 from acl_guard.runtime.layout import text
 from acl_guard.runtime.ledger import Action, Gap, Misuse, Op
-from acl_guard.runtime.structs import Header, RawFinding
+from acl_guard.runtime.structs import Header, RawBlindCall, RawFinding
 from acl_guard.runtime.tables import KIND_ROWS, KINDS, ROWS
 
 _MISUSE: dict[int, tuple[str, str]] = {
@@ -85,7 +85,10 @@ _GAPS = {
         "lost-hooks",
         "{} also exports ACL functions, and calls to them cannot be followed",
     ),
-    Gap.UNKNOWN_FUNCTION: ("unknown-function", "{} was called, which is not tracked"),
+    Gap.UNKNOWN_FUNCTION: (
+        "unknown-function",
+        "handles may have come or gone through {}, which acl_guard does not track",
+    ),
     Gap.UNSEEN_CALLS: (
         "unseen-calls",
         "{} met a handle that came or went by a call that was not seen",
@@ -100,6 +103,9 @@ _GAPS = {
         "would on an NPU",
     ),
 }
+_BY_CALL = (Gap.UNKNOWN_FUNCTION, Gap.REFUSED_CALLS)
+CALL_GAPS = tuple(_GAPS[gap][0] for gap in _BY_CALL)
+"""The codes of the gaps that belong to single calls, and so only to the gates around those."""
 _NO_STACKS = "Python {} has no stacks here: install acl_guard for that interpreter, and run with it"
 _OP_ROLES: dict[int, str] = {Op.RECORD: "recorded", Op.WAIT: "waited", Op.RESET: "reset"}
 
@@ -107,12 +113,29 @@ _OP_ROLES: dict[int, str] = {Op.RECORD: "recorded", Op.WAIT: "waited", Op.RESET:
 def read_coverage(header: Header, names: Names) -> Coverage:
     """What a ledger saw, and what it may have missed."""
     details = {gap: names.text(header.gap_details[gap]) for gap in Gap if header.gaps >> gap & 1}
+    for gap in details.keys() & _BY_CALL:
+        details[gap] = _listed(details[gap], *_called(header.blind_calls, gap, names))
+        details[gap] += " and perhaps others" if all(c.serial for c in header.blind_calls) else ""
     version = details.pop(Gap.NO_PYTHON_STACKS, None)
     return Coverage(
         calls={function_name(at): count for at, count in enumerate(header.successes) if count},
         gaps={_GAPS[gap][0]: _GAPS[gap][1].format(detail) for gap, detail in details.items()},
         notes=() if version is None else (_NO_STACKS.format(version),),
     )
+
+
+def read_blind_calls(calls: Sequence[RawBlindCall], names: Names) -> list[str]:
+    """The gaps that just these calls leave."""
+    called = {gap: _called(calls, gap, names) for gap in _BY_CALL}
+    return [_GAPS[gap][1].format(_listed(*found)) for gap, found in called.items() if found]
+
+
+def _called(calls: Iterable[RawBlindCall], gap: Gap, names: Names) -> list[str]:
+    return [names.text(call.name) for call in calls if call.serial and call.gap == gap]
+
+
+def _listed(*functions: str) -> str:
+    return ", ".join(sorted(set(functions)))
 
 
 def read_findings(

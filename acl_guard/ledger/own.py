@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from acl_guard import frameworks
 from acl_guard.ledger import decode, folder
-from acl_guard.ledger.findings import read_coverage, read_findings
+from acl_guard.ledger.findings import read_blind_calls, read_coverage, read_findings
 from acl_guard.ledger.model import Coverage, Finding, Group, Site, Stack
 from acl_guard.ledger.names import Names
 from acl_guard.ledger.snapshot import Snapshot
@@ -75,6 +75,12 @@ def findings_since(serial: int, wanted: GateFilter) -> list[Finding]:
         return []
     chosen = [f for f in live.findings if f.serial > serial and wanted(f.key.gate, f.serial)]
     return list(read_findings(live, chosen, _names()))
+
+
+def gaps_since(serial: int, wanted: GateFilter) -> list[str]:
+    """What was called after `serial` and is not tracked, or was refused by the simulator."""
+    chosen = [c for c in header().blind_calls if c.serial > serial and wanted(c.gate, c.serial)]
+    return read_blind_calls(chosen, _names())
 
 
 def site(name: int) -> Site:

@@ -108,6 +108,15 @@ class ThreadRecord:
     name: Chars
 
 
+class RawBlindCall:
+    """`ag_blind_call`."""
+
+    serial: int
+    gap: int
+    gate: int
+    name: int
+
+
 class RawStreamOp:
     """`ag_stream_op`."""
 
@@ -167,5 +176,6 @@ class Header:
     devices: Sequence[RawDevice]
     threads: Sequence[ThreadRecord]
     findings: Sequence[RawFinding]
+    blind_calls: Sequence[RawBlindCall]
     shortages: Sequence[RawShortage]
     stream_ops: Sequence[RawStreamOp]

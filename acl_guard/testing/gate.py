@@ -21,6 +21,7 @@ from acl_guard.errors import LeakError
 from acl_guard.frameworks import is_any_imported
 from acl_guard.guards import _reaper
 from acl_guard.ledger import own
+from acl_guard.ledger.findings import CALL_GAPS
 from acl_guard.ledger.model import Finding, Group
 from acl_guard.ledger.snapshot import largest_first, merge
 from acl_guard.runtime import ledger, loader
@@ -32,7 +33,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LettingGo = Callable[[], AbstractContextManager[object]]
 
 # These leave a block's own handles in doubt. The other gaps are about what came before it.
-_BLINDING = ("lost-records", "lost-hooks", "unknown-function")
+_BLINDING = ("lost-records", "lost-hooks")
 
 CLEAN = Verdict()
 """What a gate gives when there was nothing to look at."""
@@ -170,10 +171,12 @@ class Gate:
                 verdict = self._look(tensors)
         header = own.header()
         if header.gaps:
-            gaps = own.coverage().gaps.items()
-            verdict.gaps.extend(
-                f"{gap}." for code, gap in gaps if self._strict or code in _BLINDING
-            )
+            gaps = own.gaps_since(self._bounds[0], self._sees) + [
+                gap
+                for code, gap in own.coverage().gaps.items()
+                if code in _BLINDING or (self._strict and code not in CALL_GAPS)
+            ]
+            verdict.gaps.extend(f"{gap}." for gap in gaps)
             for doubt in () if self._strict else new_doubts():
                 warnings.warn(f"acl_guard: {doubt}", RuntimeWarning, stacklevel=5)
         if self._strict and header.call_count == self._calls_before:
@@ -194,7 +197,7 @@ def collect_garbage() -> None:
 def new_doubts() -> list[str]:
     """What may have been missed, though it fails only a strict gate. Each is given once."""
     gaps = own.coverage().gaps
-    codes = gaps.keys() - {*_BLINDING, "guards-only", *_has_warned_of}
+    codes = gaps.keys() - {*_BLINDING, *CALL_GAPS, "guards-only", *_has_warned_of}
     _has_warned_of.update(codes)
     return [f"{gaps[code]}." for code in sorted(codes)]
 

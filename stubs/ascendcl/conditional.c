@@ -52,7 +52,8 @@ static aclError create_condition(aclmdlRI handle, uint32_t value, uint32_t flag,
 static aclError queue_branch(Stream *stream, const Step *step) {
     const Condition *condition = step->argument;
     if (condition->type == WHILE && condition->value)
-        return fail(API_NOT_SUPPORT, "acl_guard's simulator runs no kernel to end a WHILE loop");
+        return not_simulated("a graph's WHILE loop",
+                             "acl_guard's simulator runs no kernel to end a WHILE loop");
     uint32_t taken = condition->type == SWITCH ? condition->value : !condition->value;
     if (taken >= condition->branch_count)
         return OK;

@@ -170,6 +170,9 @@ void count_call(const char *function);
 void violation(const char *code, uint32_t mark, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 uint32_t observer_mark(void);
+API void aclsimNoteRefusal(const char *function);
+/* Fail for want of simulation. What a chip or a generation lacks is not refused, but declined. */
+#define not_simulated(what, ...) (aclsimNoteRefusal(what), fail(API_NOT_SUPPORT, __VA_ARGS__))
 void write_report(void);
 void write_json_string(FILE *out, const char *text);
 

@@ -11,7 +11,7 @@
 #define REFUSED(name)                                                                              \
     API aclError name(void) {                                                                      \
         return CALL(                                                                               \
-            fail(API_NOT_SUPPORT, "acl_guard's simulator has no " #name ": it runs no kernels"));  \
+            not_simulated(#name, "acl_guard's simulator has no " #name ": it runs no kernels"));   \
     }
 
 /* The body of a function that returns a host object of which nothing is kept but its life. */

@@ -14,13 +14,27 @@ const char *const kind_names[KIND_COUNT] = {KINDS(AS_NAME)};
 
 typedef uint32_t (*Mark)(void);
 typedef void (*Report)(const char *code, const char *message, uint32_t mark);
+typedef void (*Refusal)(const char *function);
 static _Atomic Mark observer_marks;
 static _Atomic Report observer_reports;
+static _Atomic Refusal observer_of_refusals;
 
 /* May be called before any initialiser of this library has run. */
 API void aclsimSetObserver(Mark mark, Report report) {
     observer_marks = mark;
     observer_reports = report;
+}
+
+API void aclsimObserveRefusals(Refusal observer) {
+    observer_of_refusals = observer;
+}
+
+/* Say that `function` would have worked on an NPU, and is refused only for not being simulated. The
+ * stand-in for pyACL calls this too. Needs no lock. */
+API void aclsimNoteRefusal(const char *function) {
+    Refusal observer = observer_of_refusals;
+    if (observer)
+        observer(function);
 }
 
 uint32_t observer_mark(void) {

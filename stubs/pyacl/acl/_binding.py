@@ -4,6 +4,7 @@ import ctypes
 import functools
 import operator
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -29,6 +30,8 @@ def refuse_others(module: str) -> Callable[[str], NoReturn]:
     """Make a module's `__getattr__`."""
 
     def refuse(name: str) -> NoReturn:
+        if _is_wanted(name, sys._getframe(1).f_globals.get("__name__", "")):
+            _find("aclsimNoteRefusal")(f"{module}.{name}".encode(errors="replace"))
         raise NotSimulatedError(
             f"{module}.{name} is not simulated. acl_guard's stand-in for pyACL has devices, "
             "contexts, memory, streams, events, callbacks, DVPP memory, data buffers and datasets, "
@@ -36,6 +39,12 @@ def refuse_others(module: str) -> Callable[[str], NoReturn]:
         )
 
     return refuse
+
+
+def _is_wanted(name: str, asker: str) -> bool:
+    """Python's own tools, such as pickle and mock, ask any module for names that it never had."""
+    package = asker.partition(".")[0]
+    return not name.startswith("_") and package not in {*sys.stdlib_module_names, "_pytest"}
 
 
 @functools.cache
