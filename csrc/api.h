@@ -14,7 +14,7 @@ enum ag_action {
     AG_SET_DEVICE,
     AG_RESET_DEVICE,
     AG_SET_CONTEXT,
-    AG_UNLISTED /* A spare row, for an acquire function that the table lacks. */
+    AG_UNLISTED /* Acquires or releases what we do not follow: it is left out, or newer. */
 };
 
 /* AG_CANN_6 stands for all from there to 8.3, which differ in the functions that they export. */
@@ -40,6 +40,7 @@ typedef struct {
     uint8_t forced;        /* Ignores the reference count. */
     uint8_t since;         /* The core and the guards do not call it on an older generation. */
     uint32_t sets, clears; /* Flags of the stream's slot. */
+    const char *reason;    /* Why it is left out. */
 } ag_row;
 
 /* What a device, or the host, can run out of. */

@@ -12,6 +12,11 @@ _Static_assert((int)KIND_COUNT <= (int)AG_MAX_KINDS, "the header has no room for
 #define SINCE(generation) .since = AG_CANN_##generation
 #define BOUND .needs_context = 1
 #define QUEUES BOUND, .same_context = 1
+#define LEFT_OUT(why) .action = AG_UNLISTED, .reason = why
+#define PASSES_ON "a buffer changes owner through queues and chains, even to another process"
+#define ENDS_WITH_MODEL "what it gives may also end with its bundle or model"
+#define GIVES_ARRAYS "it gives two arrays of descriptions, and a row has one handle"
+#define CLOSED_SOURCE "the library's source is not public, so what else ends these is unknown"
 /* A struct passed by value takes no register on x86-64, and one (its address) on aarch64. */
 #ifdef __x86_64__
 #define AFTER_BIG_STRUCT 1

@@ -39,7 +39,8 @@ enum ag_trait {
     OTHER_SOURCES = 0x20, /* Functions outside the table make these too. */
     LOOKED_UP = 0x40,     /* The runtime refuses to release one that is not live. */
     OPTIONAL = 0x80,      /* It ends with its stream, and needs no release. */
-    HAS_WORK = 0x100      /* Tasks are queued on it, or in it. There are few of these. */
+    HAS_WORK = 0x100,     /* Tasks are queued on it, or in it. There are few of these. */
+    NUMBERED = 0x200      /* The handle has 32 bits, and may be 0. */
 };
 
 enum acl_code {

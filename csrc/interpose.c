@@ -100,8 +100,7 @@ static void hook_export(scan *job, const ag_module *module, ag_function function
 static bool looks_like_acquire(const char *name) {
     static const char *const families[] = {"aclrtMalloc", "aclrtCreateStream", "aclrtCreateEvent",
                                            "aclrtCreateContext", NULL};
-    return starts_with_any(name, families) && !strstr(name, "Impl") &&
-           !strstr(name, "ConfigHandle");
+    return starts_with_any(name, families) && !strstr(name, "Impl");
 }
 
 /* Give spare rows to acquire functions that the table lacks, so that a call to one is noticed. */

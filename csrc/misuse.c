@@ -119,7 +119,8 @@ void ag_check_use(ag_call *call) {
 void ag_check_dead_release(ag_call *call, uint64_t handle) {
     ag_ledger *ledger = call->thread->ledger;
     ag_kind kind = call->row->kind;
-    if (call->is_nested || (!handle && kind != KIND_MODEL)) /* NULL is refused, harmlessly. */
+    bool is_null = !handle && !(ag_kinds[kind].traits & NUMBERED); /* Refused, harmlessly. */
+    if (call->is_nested || is_null)
         return;
     const ag_remembered *dead = ag_recall(ledger, kind, handle);
     const ag_slot *other =

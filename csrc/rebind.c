@@ -39,7 +39,7 @@ static bool rebind_imports(const ag_module *module) {
             const ElfW(Rela) *entry = &module->relocations[table].entries[at];
             const ElfW(Sym) *symbol = &module->symbols[ELF64_R_SYM(entry->r_info)];
             const char *name = module->strings + symbol->st_name;
-            bool is_acl = strncmp(name, "acl", 3) == 0;
+            bool is_acl = strncmp(name, "acl", 3) == 0 || strncmp(name, "hi_mpi_", 7) == 0;
             if ((!is_acl && strncmp(name, "dladdr", 6) != 0) || entry->r_offset % sizeof(uintptr_t))
                 continue;
             imports_acl |= is_acl && symbol->st_shndx == SHN_UNDEF;

@@ -19,8 +19,8 @@ void ag_show_call(const ag_call *call) {
 static inline uint64_t named_handle(const ag_call *call) {
     const ag_row *row = call->row;
     if (row->handle)
-        return row->kind == KIND_MODEL ? (uint32_t)call->args[row->handle]
-                                       : call->args[row->handle];
+        return ag_kinds[row->kind].traits & NUMBERED ? (uint32_t)call->args[row->handle]
+                                                     : call->args[row->handle];
     const char *key = (const char *)call->args[row->key];
     return key ? hash_bytes(key, strlen(key)) : ag_stream_of(call);
 }
@@ -70,7 +70,7 @@ static inline void finish_acquire(ag_call *call, ag_word result) {
         return;
     if (row->out && row->bytes && !call->args[row->bytes]) /* The output is left as it was. */
         return;
-    ledger->has_cann_run |= row->kind == KIND_MODEL;
+    ledger->has_cann_run |= row->kind == KIND_MODEL || row->kind == KIND_MODEL_BUNDLE;
     uint64_t handle = acquired_handle(call, result);
     ag_slot *old = row->shared ? NULL : ag_slot_find(ledger, row->kind, handle);
     if (old)

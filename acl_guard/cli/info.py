@@ -10,13 +10,15 @@ from acl_guard.ledger import folder
 from acl_guard.report.escape import printable
 from acl_guard.runtime import calls, core, loader
 from acl_guard.runtime.ledger import Action
-from acl_guard.runtime.tables import FUNCTIONS, KINDS, ROWS
+from acl_guard.runtime.tables import FUNCTIONS, KINDS, LEFT_OUT, ROWS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's options."""
     parser.add_argument("--sim", action="store_true", help="describe the simulated runtime")
-    parser.add_argument("--functions", action="store_true", help="list every tracked function")
+    parser.add_argument(
+        "--functions", action="store_true", help="list the functions that are tracked or left out"
+    )
 
 
 def main(args: argparse.Namespace) -> int:
@@ -24,7 +26,8 @@ def main(args: argparse.Namespace) -> int:
     runtime = loader.load("sim" if args.sim else None)
     limits = loader.device_limits()
     status, version = calls.version()
-    tracked = [name for name, row in FUNCTIONS.items() if ROWS[row].action != Action.UNWATCHED]
+    untracked = (Action.UNWATCHED, Action.UNLISTED)
+    tracked = [name for name, row in FUNCTIONS.items() if ROWS[row].action not in untracked]
     present = [name for name in tracked if core.provider(name)]
     kinds = {ROWS[FUNCTIONS[name]].kind for name in present}
     facts = {
@@ -44,4 +47,6 @@ def main(args: argparse.Namespace) -> int:
         print(f"{name:<13}{printable(str(value))}")
     for name in tracked if args.functions else ():
         print(f"  {name}{'' if name in present else ' (not in this runtime)'}")
+    for name, reason in LEFT_OUT.items() if args.functions else ():
+        print(f"  {name} (left out: {reason})")
     return FINE

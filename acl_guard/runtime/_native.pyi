@@ -24,6 +24,7 @@ class Row:
     kind: int
     op: int
     returns: int
+    reason: Chars
     bytes: int
     status: int
     other_memory: int

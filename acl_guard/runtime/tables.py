@@ -120,7 +120,11 @@ def _until_null(row_at: Callable[[int], _Row]) -> list[_Row]:
 ROWS = _until_null(lib.ag_row_of)
 """The table of calls, by function number."""
 FUNCTION_NAMES = [text(row.name) for row in ROWS]
-FUNCTIONS = {name: number for number, name in enumerate(FUNCTION_NAMES) if name.startswith("acl")}
+FUNCTIONS = {
+    name: number for number, name in enumerate(FUNCTION_NAMES) if name.startswith(("acl", "hi_"))
+}
+LEFT_OUT = {text(row.name): text(row.reason) for row in ROWS if row.reason}
+"""The functions that acquire or release and are not tracked, each with the reason."""
 QUERIES = {name for name, number in FUNCTIONS.items() if ROWS[number].status}
 """The functions that only ask whether something has run."""
 COPIES = {name for name, number in FUNCTIONS.items() if ROWS[number].other_memory}

@@ -152,6 +152,7 @@ typedef struct {
     X(MODEL_DESC, "model_desc")                                                                    \
     X(DATASET, "dataset")                                                                          \
     X(TENSOR_DESC, "tensor_desc")                                                                  \
+    X(OP_ATTR, "op_attr")                                                                          \
     X(TENSOR, "tensor")                                                                            \
     X(SCALAR, "scalar")                                                                            \
     X(INT_ARRAY, "int_array")                                                                      \

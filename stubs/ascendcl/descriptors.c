@@ -31,11 +31,18 @@ static aclError read_buffer(const void *handle, DataBuffer *copy) {
     return OK;
 }
 
-static aclError create_on_device(Kind kind, void **handle) {
+static aclError create_label(aclrtLabel *handle) {
     int device;
     REQUIRE(handle != NULL);
     TRY(current_device(&device));
-    *handle = object_new(kind, sizeof(Object), device);
+    *handle = object_new(LABEL, sizeof(Object), device);
+    return OK;
+}
+
+/* A binary is copied to a device only when a kernel needs it, so it outlives any reset. */
+static aclError create_binary(aclrtBinHandle *handle) {
+    REQUIRE(handle != NULL);
+    *handle = object_new(BINARY, sizeof(Object), NO_DEVICE);
     return OK;
 }
 
@@ -43,12 +50,12 @@ static aclError load_binary_file(const char *path, aclrtBinHandle *handle) {
     REQUIRE(path != NULL);
     if (access(path, R_OK))
         return fail(RT_PARAM_INVALID, "the kernel binary %s cannot be read", path);
-    return create_on_device(BINARY, handle);
+    return create_binary(handle);
 }
 
 static aclError load_binary_data(const void *data, size_t length, aclrtBinHandle *handle) {
     REQUIRE(data != NULL && length > 0);
-    return create_on_device(BINARY, handle);
+    return create_binary(handle);
 }
 
 API void *aclCreateDataBuffer(void *data, size_t size) {
@@ -98,7 +105,7 @@ API aclError aclrtBinaryUnLoad(aclrtBinHandle binHandle) {
 }
 
 API aclError aclrtCreateLabel(aclrtLabel *label) {
-    return CALL(create_on_device(LABEL, label));
+    return CALL(create_label(label));
 }
 
 API aclError aclrtDestroyLabel(aclrtLabel label) {

@@ -6,7 +6,7 @@
 
 enum { IMPORTED_SIZE = 2 << 20, KEY_SIZE = 65, LAST_FLAG = 1, ANY_PROCESS_NOTIFY = 2 };
 
-/* A key that aclrtIpcMemClose can close. An exported one has no memory, and is no leak. */
+/* A key that aclrtIpcMemClose can close. An exported one has no memory. */
 typedef struct {
     Object object;
     Block *memory;
@@ -72,7 +72,12 @@ static aclError export_memory(void *pointer, size_t size, char *key, size_t leng
         return fail(RT_PARAM_INVALID, "the size is 0, or the flags are not 0 or 1");
     TRY(current_context(&context));
     TRY(write_key(DEVICE_MEMORY, pointer, key, length));
-    object_set_internal(&open_key(key, context->object.device)->object, true);
+    Key *open;
+    EACH(open, IPC_MEMORY) {
+        if (!open->memory && strcmp(open->key, key) == 0) /* One close ends any number of these. */
+            return OK;
+    }
+    open_key(key, context->object.device);
     return OK;
 }
 

@@ -25,6 +25,10 @@ def test_it_lists_what_an_old_runtime_lacks():
     assert "  aclrtCreateEventExWithFlag (not in this runtime)\n" in text
 
 
+def test_it_says_why_a_function_is_left_out():
+    assert "  acltdtDequeue (left out: a buffer changes owner" in info("--sim", "--functions")[1]
+
+
 def test_a_runtime_that_tells_nothing_is_described_as_such(tmp_path):
     facts, _ = info(ACL_GUARD_RUNTIME=fake_runtime(tmp_path / "libascendcl.so"))
     assert (facts["chip"], facts["devices"]) == ("unknown", "none found")

@@ -171,7 +171,7 @@ def leave_every_kind_to_a_reset(rt):
     sim.configure(chip="910B", cann=9, devices=2)
     assert rt.SetDevice(0) == 0
     before = sim.usage().handles
-    on_device = [pair for pair in PAIRS if pair[0] not in ("context", "host_memory")]
+    on_device = [pair for pair in PAIRS if pair[0] not in ("context", "host_memory", "binary")]
     for _, acquire, at, arguments, _ in on_device:
         rt.get(acquire, *arguments, at=at)
     rt.get("IpcMemImportByKey", b"key", 0)

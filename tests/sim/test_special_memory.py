@@ -98,7 +98,7 @@ def test_a_mapping_with_no_access_is_usable_once_access_is_set(rt):
 def test_an_exporter_closes_its_key_too(rt):
     key = ctypes.create_string_buffer(65)
     assert rt.IpcMemGetExportKey(rt.device(), 64, key, 65, 0) == 0
-    assert (sim.usage().ipc_memory, rt.elsewhere("IpcMemClose", key)) == (0, 107002)
+    assert (sim.usage().ipc_memory, rt.elsewhere("IpcMemClose", key)) == (1, 107002)
     assert [rt.IpcMemClose(key) for _ in range(2)] == [0, 107000]
 
 

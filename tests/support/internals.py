@@ -10,6 +10,7 @@ _HOMES = {
     # Tables, of which every row is tried or compared with the simulator's own.
     "ROWS": "acl_guard.runtime.tables:ROWS",
     "FUNCTIONS": "acl_guard.runtime.tables:FUNCTIONS",
+    "KIND_ROWS": "acl_guard.runtime.tables:KIND_ROWS",
     "KINDS": "acl_guard.runtime.tables:KINDS",
     "KIND_NAMES": "acl_guard.runtime.tables:KIND_NAMES",
     "lib": "acl_guard.runtime._native:lib",

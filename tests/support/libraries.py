@@ -1,5 +1,6 @@
 """Where the simulated libraries are, and which library the suite runs on."""
 
+import ctypes
 import os
 from pathlib import Path
 
@@ -18,3 +19,7 @@ def runtime():
     """The library that ACL_GUARD_RUNTIME names."""
     chosen = os.environ["ACL_GUARD_RUNTIME"]
     return str(simulator()) if chosen == "sim" else chosen
+
+
+def is_simulated(function):
+    return hasattr(ctypes.CDLL(sim.library_path()), function)

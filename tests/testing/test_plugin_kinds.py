@@ -1,6 +1,9 @@
-"""The pytest plugin sees a leak of every kind of handle."""
+"""The pytest plugin sees a leak of every kind of handle that the simulator has."""
 
-from internals import KINDS
+from internals import KIND_ROWS
+from libraries import is_simulated
+
+KINDS = [kind.name for kind in KIND_ROWS[1:] if not kind.release or is_simulated(kind.release)]
 
 EVERY_KIND = """
     import ctypes, mmap, struct
@@ -40,6 +43,8 @@ EVERY_KIND = """
         label=lambda: call("aclrtCreateLabel", OUT),
         dvpp_memory=lambda: acl.media.dvpp_malloc(8),
         model=lambda: acl.mdl.load_from_file(__file__),
+        model_config=lambda: call("aclmdlCreateConfigHandle"),
+        op_attr=lambda: call("aclopCreateAttr"),
         model_desc=acl.mdl.create_desc,
         dataset=acl.mdl.create_dataset,
         data_buffer=lambda: acl.create_data_buffer(0, 0),

@@ -17,6 +17,7 @@ import acl_guard as ag
 
 SIZE = 2 << 20
 ZEROS = ctypes.create_string_buffer(256)
+KEY = ctypes.create_string_buffer(b"key", 65)
 FILE = __file__.encode()
 PAGES = mmap.mmap(-1, SIZE)
 CALLBACK = ctypes.CDLL(None).getpid  # Harmless, whatever it is given.
@@ -30,7 +31,8 @@ class IpcHandle(ctypes.Structure):
 
 def rows(action, kind=None):
     found = {name: ROWS[number] for name, number in FUNCTIONS.items()}
-    return [n for n, row in found.items() if row.action == action and kind in (None, row.kind)]
+    wanted = [n for n, row in found.items() if row.action == action and kind in (None, row.kind)]
+    return list(filter(find, wanted))
 
 
 def find(name):
@@ -73,6 +75,8 @@ def others(name, output):
         "aclrtIpcOpenEventHandle": {1: IpcHandle(), 2: output},
         "aclrtNotifyImportByKey": {2: b"key"},
         "aclrtBinaryLoadFromFile": {1: FILE},
+        "aclrtBinaryLoadFromData": {1: ZEROS, 2: 64},
+        "aclrtIpcMemGetExportKey": {1: world.get("memory"), 2: SIZE, 4: len(KEY)},
         "aclmdlLoadFromFile": {1: FILE},
         "aclmdlLoadFromFileWithMem": {1: FILE},
         "aclmdlLoadFromFileWithQ": {1: FILE, 3: ZEROS, 4: 1, 5: ZEROS, 6: 1},
@@ -174,14 +178,14 @@ def try_rows(is_wanted):
             if (releaser == "aclrtMemPoolFreeAsync") == (acquirer == "aclrtMemPoolMallocAsync"):
                 pairs[f"{acquirer} {releaser}"] = try_pair(acquirer, releaser)
     for name in filter(is_wanted, rows(lib.AG_USE) + rows(lib.AG_ORDER)):
-        if find(name) and not name.startswith("aclmdlRI"):
+        if not name.startswith("aclmdlRI"):
             try_use(name)
 
 
 ag.sim.settings()
 folder = Path(ag.sim.library_path()).parent
 libraries = [ctypes.CDLL(folder / f"lib{n}.so") for n in ("ascendcl", "acl_dvpp", "nnopbase")]
-world, results = {"bytes": SIZE, "flags": 1, "device": 0, "key": b"key"}, {}
+world, results = {"bytes": SIZE, "flags": 1, "device": 0, "key": KEY}, {}
 call("aclInit")
 pairs = {}
 # Only a 950 has counting notifies, and it has no memory pools.

@@ -51,3 +51,18 @@ def test_with_no_release_it_is_a_leak(tmp_path, lasting):
     report = report_of(tmp_path, acquisition, again, lasting)
     assert (report["verdict"], report["gaps"]) == ("leaks", [])
     assert [leak["count"] for leak in report["leaks"]] == [1]
+
+
+def test_a_binary_may_be_unloaded_after_the_reset(tmp_path):
+    source = """
+        import ctypes
+        acl, kept, lost = ctypes.CDLL("libascendcl.so"), ctypes.c_void_p(), ctypes.c_void_p()
+        acl.aclrtSetDevice(0)
+        acl.aclrtBinaryLoadFromData(b"code", 4, None, ctypes.byref(kept))
+        acl.aclrtBinaryLoadFromData(b"code", 4, None, ctypes.byref(lost))
+        acl.aclrtResetDevice(0)
+        assert acl.aclrtBinaryUnLoad(kept) == 0
+    """
+    report = tracked(tmp_path, sys.executable, write(tmp_path, source)).report
+    assert [(leak["kind"], leak["stack"][0]["line"]) for leak in report["leaks"]] == [("binary", 5)]
+    assert not report["findings"]

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import pytest
 from internals import FUNCTIONS, KIND_NAMES, ROWS, lib
-from libraries import simulator
+from libraries import is_simulated, simulator
 from programs import SUPPORT, execute, fake_runtime, tracked, write
 
 TABLE = {name: ROWS[number] for name, number in FUNCTIONS.items()}
 OPS = ["record", "wait", "reset", "stream_done", "event_done", "waits_done", "context_done"]
 # The simulator stands for CANN 9.1. These are tried on a library of their own.
-NOT_SIMULATED = {
-    "aclrtRecordEventWithFlag",
-    "aclrtStreamWaitEventWithFlag",
-}
+NEWER = {"aclrtRecordEventWithFlag", "aclrtStreamWaitEventWithFlag"}
+# test_unsimulated.py tries the pairs among these.
+NOT_SIMULATED = {name for name in TABLE if not is_simulated(name)}
 
 
 def named(*actions):
@@ -72,6 +71,7 @@ def test_devices_and_the_library_are_counted(seen):
 
 def test_every_watched_row_saw_as_many_calls_as_the_simulator(seen):
     assert set(TABLE) - set(seen["present"]) == NOT_SIMULATED
+    assert {name for name in NOT_SIMULATED if TABLE[name].action == lib.AG_ORDER} == NEWER
     assert set(seen["calls"]) == set(TABLE) - set(named(lib.AG_UNWATCHED)) - NOT_SIMULATED - {
         "aclmdlRICaptureToModelRIBegin"  # It needs a conditional graph, and has a test of its own.
     }
@@ -97,6 +97,6 @@ def test_the_rows_that_are_newer_than_the_simulator(tmp_path):
     runtime = fake_runtime(tmp_path / "libascendcl.so")
     program = write(tmp_path, source)
     done = tracked(tmp_path, sys.executable, program, options=(), ACL_GUARD_RUNTIME=runtime)
-    assert set(done.report["calls"]) >= NOT_SIMULATED
+    assert set(done.report["calls"]) >= NEWER
     findings = [(f["code"], f["stack"][0]["line"]) for f in done.report["findings"]]
     assert findings == [("wait-without-record", 7)]

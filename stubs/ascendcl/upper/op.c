@@ -74,14 +74,14 @@ ACCEPTED(aclSetTensorFormat)
 ACCEPTED(aclSetTensorPlaceMent)
 ACCEPTED(aclSetTensorShape)
 
-/* No attribute is ever read, so one address serves for every set of them. */
 API void *aclopCreateAttr(void) {
-    static char attributes;
-    CALL(OK);
-    return &attributes;
+    return CREATE(OP_ATTR);
 }
 
-ACCEPTED(aclopDestroyAttr)
+API void aclopDestroyAttr(const void *attr) {
+    CALL(attr ? object_destroy(OP_ATTR, attr) : OK);
+}
+
 ACCEPTED(aclopSetAttrBool)
 ACCEPTED(aclopSetAttrDataType)
 ACCEPTED(aclopSetAttrFloat)
