@@ -1,5 +1,5 @@
-/* What a program's file tells, before it starts, of whether it will load the core. All of this is
- * safe between fork and exec. */
+/* What a program's file and environment tell, before it starts, of whether it will load the core.
+ * All of this is safe between fork and exec. */
 #include <fcntl.h>
 #include <link.h>
 #include <sys/prctl.h>
@@ -9,11 +9,18 @@
 #include <unistd.h>
 
 #include "base.h"
-#include "calls.h"
+#include "interpose.h"
 
 enum { MOST_INTERPRETERS = 4, SCRIPT_HEAD = 256 }; /* The kernel's limits. */
 
 extern const ElfW(Ehdr) __ehdr_start __attribute__((visibility("hidden")));
+
+bool ag_is_preloaded(char *const *environment) {
+    for (; environment && *environment; environment++)
+        if (strncmp(*environment, "LD_PRELOAD=", strlen("LD_PRELOAD=")) == 0)
+            return strstr(*environment, "libacl_guard") != NULL;
+    return false;
+}
 
 static bool honours_privileges(const char *path) {
     struct statvfs mount;

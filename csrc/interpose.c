@@ -231,13 +231,6 @@ void ag_attach(void) {
     ag_python_find();
 }
 
-bool ag_is_preloaded(char *const *environment) {
-    for (; environment && *environment; environment++)
-        if (starts_with(*environment, "LD_PRELOAD="))
-            return strstr(*environment, "libacl_guard") != NULL;
-    return false;
-}
-
 EXPORT void __gmon_start__(void) {
     if (is_attached)
         hook_new_modules(false, true);

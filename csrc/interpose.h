@@ -41,6 +41,9 @@ bool ag_module_at(const void *address, char path[PATH_MAX], uintptr_t *base);
 /* Record a gap if a module loaded since the last look exports a tracked function that is not
  * hooked. Only reads, so it needs no loader's lock. */
 void ag_check_hooks(void);
+
+/* ---- executables.c ---- */
+
 /* Whether `acl-guard run`, or the user, has preloaded the core through `environment`. */
 bool ag_is_preloaded(char *const *environment);
 
