@@ -280,6 +280,8 @@ void ag_check_hooks(void) {
             ag_lasting_gap(AG_GAP_LOST_HOOKS, path);
         dlclose(program);
     }
+    if (ag_find_foreign_runtime(path))
+        ag_lasting_gap(AG_GAP_LOST_HOOKS, path);
     store_relaxed(&adds_checked, counts.adds);
 }
 

@@ -35,6 +35,8 @@ size_t ag_module_symbol_count(const ag_module *module);
 bool ag_module_replace(const ag_module *module, uintptr_t *word, uintptr_t old, uintptr_t new);
 /* The path (empty for the program itself) and load address of the module that holds `address`. */
 bool ag_module_at(const void *address, char path[PATH_MAX], uintptr_t *base);
+/* Whether dlmopen has loaded a runtime where no hook reaches, and if so its path. */
+bool ag_find_foreign_runtime(char path[PATH_MAX]);
 
 /* ---- interpose.c ---- */
 

@@ -197,3 +197,31 @@ static int match_module(struct dl_phdr_info *info, size_t size, void *data) {
 bool ag_module_at(const void *address, char path[PATH_MAX], uintptr_t *base) {
     return address && ag_each_module(match_module, &(module_search){address, path, base});
 }
+
+/* The loader counts the modules of every namespace, but lists only those of ours. */
+static int count_unlisted(struct dl_phdr_info *info, size_t size, void *count) {
+    (void)size;
+    long long *left = count;
+    *left = (*left < 0 ? (long long)(info->dlpi_adds - info->dlpi_subs) : *left) - 1;
+    return 0;
+}
+
+bool ag_find_foreign_runtime(char path[PATH_MAX]) {
+    long long unlisted = -1;
+    ag_each_module(count_unlisted, &unlisted);
+    FILE *maps = unlisted ? fopen("/proc/self/maps", "re") : NULL;
+    if (!maps)
+        return false;
+    bool is_found = false;
+    char line[PATH_MAX];
+    while (!is_found && fgets(line, sizeof line, maps)) {
+        uintptr_t start, base;
+        if (!strstr(line, "/libascendcl.so") && !strstr(line, "/libacl_rt.so"))
+            continue;
+        is_found = strstr(line, " r-xp ") && sscanf(line, "%lx", &start) == 1 &&
+                   !ag_module_at((const void *)start, path, &base) &&
+                   sscanf(strchr(line, '/'), "%[^\n]", path) == 1;
+    }
+    fclose(maps);
+    return is_found;
+}

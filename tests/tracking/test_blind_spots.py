@@ -50,6 +50,10 @@ BLIND_SPOTS = {
         "copy/libascendcl.so also",
     ),
     "another shim": ("ctypes.CDLL('libshim.so')", "libshim.so also exports"),
+    "dlmopen": (
+        "ctypes.CDLL(None).dlmopen(ctypes.c_long(-1), b'libascendcl.so', os.RTLD_NOW)",
+        "libascendcl.so also exports",
+    ),
     "_exit": ("os._exit(0)", "without running its exit handlers"),
     "exec": ("os.execv('/bin/true', ['true'])", "without running its exit handlers"),
     "new function": ("acl.aclrtMallocOfTheFuture(ctypes.byref(memory))", "aclrtMallocOfTheFuture"),
@@ -79,6 +83,7 @@ def test_the_job_is_clean_without_them(run):
     source = """
         import ctypes.util
         ctypes.util.find_library("m")  # Starts ldconfig with a bare environment.
+        ctypes.CDLL(None).dlmopen(ctypes.c_long(-1), b"libm.so.6", os.RTLD_NOW)
         subprocess.run(["sleep", "0"], env=bare)
         subprocess.run([sys.executable, "-Sc", ""])
         os.fork() or ctypes.CDLL(None).execlp(b"sh", b"sh", b"-c", b"echo $0", b"word", None)
