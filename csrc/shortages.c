@@ -55,6 +55,25 @@ static void insert_holder(ag_holder holders[AG_MAX_HOLDERS], ag_holder holder) {
     }
 }
 
+/* The oldest of those that matter least: a shortage that is over, else one with this `code`.
+ * So retries for memory do not push out a want of streams that still stands. */
+static ag_shortage *entry_for(ag_header *header, int code) {
+    if (header->shortage_count < AG_MAX_SHORTAGES)
+        return &header->shortages[header->shortage_count];
+    ag_shortage *least = NULL;
+    int least_weight = 0;
+    for (ag_shortage *entry = header->shortages; entry < header->shortages + AG_MAX_SHORTAGES;
+         entry++) {
+        int weight = entry->recovered ? 0 : entry->code == code ? 1 : 2;
+        if (!least || weight < least_weight ||
+            (weight == least_weight && entry->time_ns < least->time_ns)) {
+            least = entry;
+            least_weight = weight;
+        }
+    }
+    return least;
+}
+
 void ag_note_shortage(const ag_call *call, int code) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
@@ -77,7 +96,7 @@ void ag_note_shortage(const ag_call *call, int code) {
         id = site->next;
     }
     ag_header *header = ledger->header;
-    header->shortages[header->shortage_count % AG_MAX_SHORTAGES] = shortage;
+    *entry_for(header, code) = shortage;
     store_release(&header->shortage_count, header->shortage_count + 1);
     ledger->is_short = true;
 }
