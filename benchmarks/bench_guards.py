@@ -189,7 +189,7 @@ def main(device):
     }
     show("Other guards", measure(others, count=3000, repeats=11), RAW)
 
-    show("200 frames deep, of which 32 are kept", measure(pairs, depth=200, repeats=11), RAW)
+    show("200 frames deep", measure(pairs, depth=200, repeats=11), RAW)
     for threads in (2, 8):
         loops = {name: in_threads(loop, threads, device) for name, loop in pairs.items()}
         show(f"{threads} threads, time per pair", measure(loops, repeats=5), RAW)

@@ -153,7 +153,13 @@ uint64_t ag_copy_header(const ag_header *header, ag_header *copy);
 
 /* ---- Scopes and gates. A scope is a gate's number << 32 | a tag's name id. ---- */
 
-uint32_t ag_tag(const char *text, size_t size);
+/* Keep a name from being swept away, until ag_let_go. The low half of a hold is the name's id. */
+uint64_t ag_hold(uint32_t id);
+void ag_let_go(uint64_t hold);
+/* A hold on a tag. */
+uint64_t ag_tag(const char *text, size_t size);
+/* False while thousands of tags have live handles, each of which is a site for readers to read. */
+bool ag_has_room_for_label(void);
 /* Set the scope of the calls that this thread makes without guards. */
 void ag_set_thread_scope(uint64_t scope);
 /* Returns the serial that everything from now on will be newer than. */

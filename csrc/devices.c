@@ -62,6 +62,8 @@ void ag_learn_context(ag_thread *thread) {
     thread->context = context;
     thread->context_epoch = epoch;
     thread->device = device_at(thread->ledger, device) ? device : AG_NO_DEVICE;
+    if (device >= AG_MAX_DEVICES)
+        ag_note_gap(thread->ledger, AG_GAP_MANY_DEVICES);
     count_unseen_reference(thread);
 }
 

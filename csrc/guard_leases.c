@@ -54,7 +54,7 @@ int64_t ag_guard_transfer(uint64_t token, uint64_t scope, uint64_t pool) {
         uint32_t home = old->site;
         uint16_t function = home ? ((ag_site *)ag_content(ledger, home))->key.function : 0;
         ag_site_key site = {stack, (uint32_t)scope, function, old->kind, old->device, false};
-        result = transfer(ledger, old, ag_site_id(ledger, site), (uint32_t)(scope >> 32),
+        result = transfer(ledger, old, ag_site_of(thread, site), (uint32_t)(scope >> 32),
                           pool ? AG_LENT : 0);
         if (pool && result > 0)
             ledger->leases.notes[ledger->leases.count++] =

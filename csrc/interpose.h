@@ -37,6 +37,9 @@ bool ag_module_replace(const ag_module *module, uintptr_t *word, uintptr_t old, 
 bool ag_module_at(const void *address, char path[PATH_MAX], uintptr_t *base);
 /* Whether dlmopen has loaded a runtime where no hook reaches, and if so its path. */
 bool ag_find_foreign_runtime(char path[PATH_MAX]);
+enum { AG_BUILD_SIZE = 65 };
+/* Write the first 32 bytes of that module's build id in hex. False if it has none. */
+bool ag_module_build_id(const void *address, char hex[AG_BUILD_SIZE]);
 
 /* ---- interpose.c ---- */
 

@@ -1,17 +1,17 @@
 /* The ledger's two files. cffi reads this header too, so it has no directives.
  *
- * NAME.ledger is an ag_header followed by slots that never move. NAME.names is append-only: an
- * ag_name before each record, whose offset is its id. Id 0 means "none". One process writes them;
- * any may read, without a lock. Change AG_LAYOUT with any change here or to the table of calls. */
+ * NAME.ledger is an ag_header followed by slots that never move. NAME.names starts with a count of
+ * sweeps, and then has an ag_name before each record. One process writes them; any may read,
+ * without a lock. Change AG_LAYOUT with any change here or to the table of calls. */
 
 enum {
     AG_MAGIC = 0x4c474341,
-    AG_LAYOUT = 8,
+    AG_LAYOUT = 9,
     AG_MAX_FUNCTIONS = 1024,
     AG_MAX_KINDS = 256,
     AG_MAX_DEVICES = 64,
     AG_MAX_THREADS = 256,
-    AG_MAX_FINDINGS = 128,
+    AG_MAX_FINDINGS = 2048,
     AG_MAX_BLIND_CALLS = 32,
     AG_MAX_SHORTAGES = 8,
     AG_MAX_HOLDERS = 5,
@@ -31,6 +31,10 @@ enum ag_gap {
     AG_GAP_GUARDS_ONLY,      /* ACL_GUARD_INTERPOSE=0. */
     AG_GAP_NO_PYTHON_STACKS, /* Only a note: every handle is still counted. */
     AG_GAP_REFUSED_CALLS,    /* The simulator refused a call that it does not simulate. */
+    AG_GAP_LOST_NAMES,       /* It had no room for a stack, a label or a site. */
+    AG_GAP_LOST_FINDINGS,    /* One finding had to make way for another. */
+    AG_GAP_MANY_DEVICES, /* It used a device past AG_MAX_DEVICES, whose resets are not followed. */
+    AG_GAP_MANY_THREADS, /* Only a note: some thread's last call is not shown. */
     AG_GAP_COUNT
 };
 
@@ -83,14 +87,26 @@ typedef struct {
     uint32_t older, newer, next;
 } ag_slot;
 
+/* The low bits of a name's id are its place, counted in ag_names, and the rest count the names that
+ * were there before it. Id 0 means "none", and no name has the id AG_LOST_NAME. */
+enum { AG_PLACE_BITS = 24, AG_LOST_NAME = 0x1000000 };
+
+/* A stack is an array of frame ids, innermost first, with 0 where frames were cut out. A tag is the
+ * text "LABEL\0KEEP REASON". */
+enum ag_name_type { AG_TEXT, AG_FRAME, AG_STACK, AG_SITE };
+
 typedef struct {
-    uint32_t size;  /* Of the content, which never changes. */
-    uint32_t extra; /* Bytes of counters that follow it. */
+    uint32_t id;   /* Written last, and cleared first when the name is swept away. */
+    uint16_t size; /* Of the content, which never changes. A site's is its key. */
+    uint8_t type;
+    /* The writer's own. */
+    uint8_t is_marked;
+    uint32_t holds;
+    uint32_t next; /* In the hash chain or the free list. */
 } ag_name;
 
-/* A stack is an array of frame ids, innermost first. A tag is the text "LABEL\0KEEP REASON". */
 typedef struct {
-    uint32_t file;     /* For native code, the library. */
+    uint32_t file;     /* For native code: the library's path, a NUL, and which build it was. */
     uint32_t function; /* 0 for native code. */
     uint64_t position; /* A line, or for native code a return address as the library has it. */
 } ag_frame;
@@ -135,7 +151,7 @@ typedef struct {
     uint32_t gate;
     uint32_t function;
     uint32_t stack;
-    uint32_t site;           /* Where the handle was acquired. */
+    uint32_t site;           /* Where the handle was acquired, without the tag. */
     uint32_t other_function; /* The earlier call that makes this one wrong, or 0. */
     uint32_t other_stack;
     uint32_t code; /* A violation's, as a name. */
@@ -147,6 +163,7 @@ typedef struct {
     uint64_t serial; /* Of the latest occurrence. */
     uint32_t thread, other_thread;
     uint32_t message; /* A violation's, as a name. */
+    uint32_t family;  /* The writer's own: equal for one mistake on one line, whoever called it. */
 } ag_finding;
 
 /* A function that is not tracked, or that the simulator refused, and when it was last called. */
@@ -223,12 +240,14 @@ typedef struct {
     uint64_t serial; /* The latest given to a slot or a finding. */
     uint32_t slot_count;
     uint32_t names_size;
+    uint32_t finding_count; /* The entries past these were never used. */
     uint32_t init_count;
     uint32_t gaps; /* A bit for each ag_gap. */
     uint32_t gap_details[AG_GAP_COUNT];
     uint64_t step;
     uint64_t call_count;
     uint64_t last_finding;
+    uint64_t last_lost_finding;
     uint64_t shortage_count;
     uint64_t stream_op_count;
 
@@ -238,6 +257,6 @@ typedef struct {
     ag_thread_record threads[AG_MAX_THREADS];
     ag_finding findings[AG_MAX_FINDINGS];
     ag_blind_call blind_calls[AG_MAX_BLIND_CALLS];
-    ag_shortage shortages[AG_MAX_SHORTAGES];    /* A ring. */
+    ag_shortage shortages[AG_MAX_SHORTAGES];
     ag_stream_op stream_ops[AG_MAX_STREAM_OPS]; /* A ring. */
 } ag_header;

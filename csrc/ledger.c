@@ -13,7 +13,7 @@
 #define MADV_WIPEONFORK 18
 #endif
 
-enum { NAMES_LIMIT = 64 << 20, FIRST_BUCKET_BITS = 10 };
+enum { NAMES_LIMIT = sizeof(ag_name) << AG_PLACE_BITS, FIRST_BUCKET_BITS = 10 };
 
 /* In a page that any kind of fork wipes. All zeroes is an unlocked mutex. */
 typedef struct {
@@ -147,7 +147,8 @@ ag_ledger *ag_ledger_get(void) {
 
 void ag_gap(ag_ledger *ledger, enum ag_gap gap, const char *detail) {
     if (ag_note_gap(ledger, gap) && *detail)
-        store_release(&ledger->header->gap_details[gap], ag_intern_text(ledger, detail));
+        store_release(&ledger->header->gap_details[gap],
+                      ag_intern_held(ledger, AG_TEXT, detail, strlen(detail)));
 }
 
 void ag_lasting_gap(enum ag_gap gap, const char *detail) {

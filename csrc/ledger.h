@@ -1,7 +1,7 @@
 /* The writer's side of the ledger.
  *
  * `lock` covers everything but the names, which have their own, taken second, and each thread's
- * record. Neither is ever held across a call into the runtime. */
+ * record. A sweep of the names takes both. Neither is ever held across a call into the runtime. */
 #pragma once
 
 #include <pthread.h>
@@ -10,7 +10,7 @@
 #include "calls.h"
 #include "region.h"
 
-enum { AG_NAME_BUCKETS = 1 << 18, AG_SLOT_BITS = 26 };
+enum { AG_NAME_BUCKETS = 1 << 18, AG_LONGEST_NAME = 384 /* ag_names */, AG_SLOT_BITS = 26 };
 enum { AG_REMEMBERED_BITS = 13, AG_REMEMBERED_WAYS = 4 };
 
 /* The call that ended a handle's life. */
@@ -61,6 +61,7 @@ typedef struct {
     uint32_t bucket_bits, indexed;
     uint32_t free_slots;
     uint32_t sites;
+    struct ag_thread *threads;
     struct {
         uint64_t *tokens; /* Of the handles that have work, oldest first. Some are stale. */
         size_t count, capacity;
@@ -91,7 +92,9 @@ typedef struct {
     ag_early_wait *early_waits;
 
     pthread_mutex_t names_lock;
-    uint32_t name_count;
+    int64_t bytes_until_sweep;
+    uint32_t live_tags; /* How many different ones the slots had at the last sweep. */
+    uint32_t free_names[AG_LONGEST_NAME + 1]; /* Lists of places, by their length. */
 
     void *ancestor; /* The ledger that a fork left behind. Its mappings are gone. */
     char id[64];
@@ -134,19 +137,30 @@ void ag_ledger_end(void);
 
 /* ---- names.c ---- */
 
-/* The id of these bytes, added if they are new with `extra` zeroed bytes after them. 0 when the
- * names are full. */
-uint32_t ag_intern(ag_ledger *ledger, const void *content, size_t size, size_t extra);
+/* The id of these bytes, added if they are new; AG_LOST_NAME, and a gap, if there is no room. Needs
+ * the lock, and the id must be put where a sweep will find it. */
+uint32_t ag_intern(ag_ledger *ledger, enum ag_name_type type, const void *content, size_t size);
 /* The same for text, of which at most 1024 bytes are kept. */
 uint32_t ag_intern_text(ag_ledger *ledger, const char *text);
+/* The same for a name that stays until ag_let_go. Needs no lock. */
+uint32_t ag_intern_held(ag_ledger *ledger, enum ag_name_type type, const void *content,
+                        size_t size);
+/* False for 0, AG_LOST_NAME and a name that was swept away. */
+bool ag_is_name(const ag_ledger *ledger, uint32_t id);
+/* Free the names that nothing refers to, if enough have been added. Needs the lock. */
+void ag_sweep_if_due(ag_ledger *ledger);
+
+static inline uint32_t *ag_sweeps(const ag_ledger *ledger) {
+    return (uint32_t *)ledger->names.base;
+}
 
 static inline void *ag_content(const ag_ledger *ledger, uint32_t id) {
-    return ledger->names.base + id + sizeof(ag_name);
+    return (ag_name *)ledger->names.base + id % (1u << AG_PLACE_BITS) + 1;
 }
 
 /* ---- slots.c: all need the lock ---- */
 
-/* The id of a site, or 0 when the names are full. */
+/* The id of a site; 0, and a gap, if it or a part of its key was lost. May sweep the names. */
 uint32_t ag_site_id(ag_ledger *ledger, ag_site_key key);
 /* Enter a handle with the public fields of `entry`. NULL, and a gap, if there is no room. */
 ag_slot *ag_slot_add(ag_ledger *ledger, const ag_slot *entry);

@@ -225,3 +225,42 @@ bool ag_find_foreign_runtime(char path[PATH_MAX]) {
     fclose(maps);
     return is_found;
 }
+
+static bool find_build_id(const char *notes, size_t size, size_t align, char hex[AG_BUILD_SIZE]) {
+    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= size;) {
+        const ElfW(Nhdr) *note = (const ElfW(Nhdr) *)(notes + at);
+        size_t start = (at + sizeof *note + note->n_namesz + align - 1) & -align;
+        if (note->n_type == NT_GNU_BUILD_ID && start + note->n_descsz <= size &&
+            note->n_namesz == 4 && memcmp(note + 1, "GNU", 4) == 0) {
+            for (size_t byte = 0; byte < note->n_descsz && byte < AG_BUILD_SIZE / 2; byte++)
+                snprintf(hex + 2 * byte, 3, "%02x", (uint8_t)notes[start + byte]);
+            return note->n_descsz > 0;
+        }
+        at = (start + note->n_descsz + align - 1) & -align;
+    }
+    return false;
+}
+
+typedef struct {
+    const void *address;
+    char *hex;
+} build_search;
+
+static int match_build_id(struct dl_phdr_info *info, size_t size, void *data) {
+    (void)size;
+    const build_search *search = data;
+    if (!ag_module_holds(info, search->address))
+        return 0;
+    for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum;
+         segment++) {
+        const char *notes = (const char *)(info->dlpi_addr + segment->p_vaddr);
+        if (segment->p_type == PT_NOTE && ag_module_holds(info, notes) &&
+            find_build_id(notes, segment->p_filesz, segment->p_align == 8 ? 8 : 4, search->hex))
+            return 1;
+    }
+    return 0;
+}
+
+bool ag_module_build_id(const void *address, char hex[AG_BUILD_SIZE]) {
+    return ag_each_module(match_build_id, &(build_search){address, hex});
+}

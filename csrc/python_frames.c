@@ -63,7 +63,6 @@ typedef PyFrameObject python_frame;
 #define IS_FINALIZING "_Py_IsFinalizing"
 #endif
 
-enum { MOST_WALKED = AG_MAX_PYTHON_FRAMES + 16 }; /* Our own frames are walked, and not kept. */
 enum { MOST_TEXT = 1024, MOST_HIDDEN_FOLDERS = 4 };
 
 static struct {
@@ -210,7 +209,7 @@ static void encode_utf8(PyObject *string, char text[MOST_TEXT]) {
     text[size] = '\0';
 }
 
-/* 0 for a frame of our own, or when the names are full. */
+/* 0 for a frame of our own. */
 static uint32_t describe_frame(ag_ledger *ledger, const PyCodeObject *code, int instruction) {
     char text[MOST_TEXT];
     encode_utf8(code->co_filename, text);
@@ -221,7 +220,8 @@ static uint32_t describe_frame(ag_ledger *ledger, const PyCodeObject *code, int 
     encode_utf8(code->co_name, text);
     frame.function = ag_intern_text(ledger, text);
     frame.position = (uint64_t)find_line(code, instruction);
-    return frame.function ? ag_intern(ledger, &frame, sizeof frame, 0) : 0;
+    bool has_lost = frame.file == AG_LOST_NAME || frame.function == AG_LOST_NAME;
+    return has_lost ? AG_LOST_NAME : ag_intern(ledger, AG_FRAME, &frame, sizeof frame);
 }
 
 /* Strings and bytes keep the hash of their content once it is known, and -1 until then. */
@@ -236,33 +236,30 @@ static inline uint64_t fingerprint(const PyCodeObject *code, int instruction) {
     return file + 3 * name + 5 * table + place;
 }
 
-/* Hashing an immutable object needs no GIL: at worst, two threads store the same value. */
-COLD static ag_known_name learn_frame(ag_ledger *ledger, const PyCodeObject *code,
-                                      int instruction) {
-    python.string_type->tp_hash(code->co_filename);
-    python.string_type->tp_hash(code->co_name);
-    python.bytes_type->tp_hash(code->co_linetable);
-    uint32_t frame = describe_frame(ledger, code, instruction);
-    return (ag_known_name){fingerprint(code, instruction), .id = frame};
+/* A sweep does not keep the frames that threads have cached, so it outdates them all. */
+COLD static uint32_t frame_id(ag_thread *thread, const PyCodeObject *code, int instruction) {
+    ag_known_name *known = ag_known_frame_at(thread, (uintptr_t)code + 2 * instruction);
+    uint64_t age = (uint64_t)*ag_sweeps(thread->ledger) * 0x9e3779b97f4a7c15u;
+    if (known->fingerprint != fingerprint(code, instruction) + age) {
+        /* Hashing an immutable object needs no GIL: at worst, two threads store the same value. */
+        python.string_type->tp_hash(code->co_filename);
+        python.string_type->tp_hash(code->co_name);
+        python.bytes_type->tp_hash(code->co_linetable);
+        *known = (ag_known_name){fingerprint(code, instruction) + age,
+                                 .id = describe_frame(thread->ledger, code, instruction)};
+    }
+    return known->id;
 }
 
 static inline uint64_t walk(ag_thread *thread, const PyThreadState *state, ag_frames *frames) {
     uint64_t hash = 0;
-    size_t most = frames ? frames->count + AG_MAX_PYTHON_FRAMES : 0;
-    python_frame *frame = TOP_FRAME(state);
-    for (int depth = 0; frame && depth < MOST_WALKED; frame = CALLER_OF(frame)) {
+    for (python_frame *frame = TOP_FRAME(state); frame; frame = CALLER_OF(frame)) {
         if (_PyFrame_IsIncomplete(frame))
             continue;
-        depth++;
         const PyCodeObject *code = CODE_OF(frame);
         int instruction = INSTRUCTION_OF(frame);
-        if (frames) {
-            ag_known_name *known = ag_known_frame_at(thread, (uintptr_t)code + 2 * instruction);
-            if (known->fingerprint != fingerprint(code, instruction))
-                *known = learn_frame(thread->ledger, code, instruction);
-            if (frames->count < most)
-                ag_frames_add(frames, known->id);
-        }
+        if (frames)
+            ag_frames_add(frames, frame_id(thread, code, instruction));
         hash = hash_pair(hash, fingerprint(code, instruction));
     }
     return hash;

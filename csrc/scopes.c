@@ -2,15 +2,10 @@
 #include "interpose.h"
 #include "watch.h"
 
-uint32_t ag_tag(const char *text, size_t size) {
-    ag_ledger *ledger = ag_ledger_get();
-    return ledger ? ag_intern(ledger, text, size, 0) : 0;
-}
-
 void ag_set_thread_scope(uint64_t scope) {
     ag_thread *thread = ag_thread_get();
     if (thread)
-        thread->scope = scope;
+        store_relaxed(&thread->scope, scope);
 }
 
 uint64_t ag_gate_open(void) {

@@ -55,14 +55,14 @@ static inline void account(ag_ledger *ledger, const ag_slot *slot, int64_t count
 }
 
 COLD uint32_t ag_site_id(ag_ledger *ledger, ag_site_key key) {
-    uint32_t id = ag_intern(ledger, &key, sizeof key, sizeof(ag_site) - sizeof key);
-    if (!id) {
-        ag_gap(ledger, AG_GAP_LOST_RECORDS, "");
-    } else if (id > ledger->sites) { /* Ids rise, and sites are made only here, under the lock. */
-        ((ag_site *)ag_content(ledger, id))->next = ledger->sites;
-        ledger->sites = id;
-    }
-    return id;
+    ag_sweep_if_due(ledger);
+    bool is_whole =
+        (!key.stack || ag_is_name(ledger, key.stack)) && (!key.tag || ag_is_name(ledger, key.tag));
+    uint32_t id = is_whole ? ag_intern(ledger, AG_SITE, &key, sizeof key) : AG_LOST_NAME;
+    if (id != AG_LOST_NAME)
+        return id;
+    ag_note_gap(ledger, AG_GAP_LOST_NAMES);
+    return 0;
 }
 
 static inline ag_slot *take_free_slot(ag_ledger *ledger) {

@@ -16,6 +16,10 @@ static bool has_exit_key;
 static void end_thread(void *state) {
     ag_thread *thread = state;
     if (thread->ledger == ag_ledger_if_any()) {
+        ag_lock(thread->ledger);
+        if ((*thread->link = thread->next))
+            thread->next->link = thread->link;
+        ag_unlock(thread->ledger);
         thread->record->in_flight = 0;
         store_release(&thread->record->taken, 0);
     }
@@ -37,8 +41,19 @@ static ag_thread_record *take_record(ag_ledger *ledger) {
     }
     if (stalest)
         *stalest = (ag_thread_record){.taken = 1};
+    else
+        ag_note_gap(ledger, AG_GAP_MANY_THREADS);
     ag_unlock(ledger);
     return stalest;
+}
+
+static void add_to_list(ag_ledger *ledger, ag_thread *thread) {
+    ag_lock(ledger);
+    if ((thread->next = ledger->threads))
+        thread->next->link = &thread->next;
+    thread->link = &ledger->threads;
+    ledger->threads = thread;
+    ag_unlock(ledger);
 }
 
 COLD static ag_thread *start_thread(void) {
@@ -59,6 +74,7 @@ COLD static ag_thread *start_thread(void) {
     thread->ledger = ledger;
     thread->device = AG_NO_DEVICE;
     thread->is_main = thread->record->id == ledger->header->pid;
+    add_to_list(ledger, thread);
 
     pthread_once(&exit_key_once, make_exit_key);
     if (has_exit_key)

@@ -1,12 +1,12 @@
 /* Entering a handle in the ledger, with its site, device and context. */
 #include "watch.h"
 
-static inline uint32_t site_of(ag_thread *thread, ag_site_key key) {
+uint32_t ag_site_of(ag_thread *thread, ag_site_key key) {
     uint64_t what = (uint64_t)key.by_cann << 48 | (uint64_t)key.function << 32 |
                     (uint32_t)key.kind << 16 | (uint16_t)key.device;
     uint64_t hash = ~hash_pair((uint64_t)key.stack << 32 | key.tag, what);
     ag_known_name *known = ag_known_name_at(thread, hash);
-    if (known->fingerprint != hash)
+    if (known->fingerprint != hash || !known->id)
         *known = (ag_known_name){hash, .id = ag_site_id(thread->ledger, key)};
     return known->id;
 }
@@ -49,7 +49,7 @@ ag_slot *ag_track(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t b
                      .context = base      ? base->context
                                 : is_here ? thread->context
                                           : 0,
-                     .site = site_of(call->thread, site),
+                     .site = ag_site_of(call->thread, site),
                      .gate = (uint32_t)(call->scope >> 32),
                      .flags = flags,
                      .kind = kind,

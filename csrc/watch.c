@@ -5,7 +5,7 @@
 void ag_show_call(const ag_call *call) {
     ag_thread_record *record = call->thread->record;
     record->function = call->function;
-    record->stack = call->stack;
+    store_relaxed(&record->stack, call->stack);
     record->stream =
         call->row->kind == KIND_STREAM ? call->args[call->row->handle] : ag_stream_of(call);
     if (call->row->action == AG_ORDER && call->row->op == AG_OP_CONTEXT_DONE)
@@ -290,7 +290,7 @@ COLD static ag_word watch_callback(ag_thread *thread, ag_function function, ag_a
     ag_thread_record *record = thread->record, shown = *record;
     ag_word result = watch_call(thread, function, target, args, caller);
     record->function = shown.function;
-    record->stack = shown.stack;
+    store_relaxed(&record->stack, shown.stack);
     record->stream = shown.stream;
     record->event = shown.event;
     record->started_ns = shown.started_ns;

@@ -40,8 +40,9 @@ static inline uint64_t ag_stream_of(const ag_call *call) {
 }
 
 static inline bool ag_sees_every_call(const ag_ledger *ledger) {
-    unsigned harmless =
-        1u << AG_GAP_FILE_FULL | 1u << AG_GAP_NO_PYTHON_STACKS | 1u << AG_GAP_REFUSED_CALLS;
+    unsigned harmless = 1u << AG_GAP_FILE_FULL | 1u << AG_GAP_NO_PYTHON_STACKS |
+                        1u << AG_GAP_REFUSED_CALLS | 1u << AG_GAP_LOST_FINDINGS |
+                        1u << AG_GAP_MANY_THREADS;
     return !(load_relaxed(&ledger->header->gaps) & ~harmless);
 }
 
@@ -60,6 +61,8 @@ void ag_show_call(const ag_call *call);
 
 /* The device that a call asks for something on. Needs the lock. */
 int ag_device_of(const ag_call *call);
+/* As ag_site_id, through the thread's cache. */
+uint32_t ag_site_of(ag_thread *thread, ag_site_key key);
 /* Enter a handle at the call's site. Needs the lock. */
 ag_slot *ag_track(const ag_call *call, ag_kind kind, uint64_t handle, uint64_t bytes,
                   unsigned flags);

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from acl_guard.arguments import as_seconds, whole_number
 from acl_guard.guards import _devices, _lifetime, _reaper, _state
 from acl_guard.guards._base import Guard, Request
-from acl_guard.runtime import calls, contexts, loader, tokens
+from acl_guard.runtime import calls, contexts, ledger, loader, tokens
 from acl_guard.runtime.chips import Limits
 from acl_guard.runtime.contexts import Bound, ContextRef
 from acl_guard.runtime.deadline import Deadline, for_close
@@ -99,7 +99,7 @@ class Device(_Place):
         index = whole_number(index, "A device's index", 2**31 - 1)
         seconds = as_seconds(busy_timeout)
         self._earlier = {threading.get_ident(): contexts.current()}
-        self._stack, self._user = tokens.stack(), object()
+        self._stack, self._user = ledger.hold(tokens.stack()), object()
         self._binding: _devices.Binding | None = _devices.attach(index, self._user, seconds)
         """None once a close has succeeded."""
         self._context = self._binding.context

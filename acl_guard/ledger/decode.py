@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, get_args, get_type_hints
 
-from acl_guard.ledger.findings import rank_of, read_coverage, read_findings
+from acl_guard.ledger.findings import finding_entries, rank_of, read_coverage, read_findings
 from acl_guard.ledger.model import (
     DEVICE_FIGURES,
     Call,
@@ -22,10 +22,11 @@ from acl_guard.ledger.names import Names, function_name, kind_name
 from acl_guard.ledger.snapshot import Snapshot, merge
 from acl_guard.runtime import layout
 from acl_guard.runtime.layout import text
-from acl_guard.runtime.ledger import Op
+from acl_guard.runtime.ledger import Gap, Op
 from acl_guard.runtime.structs import Header, RawGroup, RawHolder
 
 _OPS = get_args(get_type_hints(StreamOp)["op"])  # In the order of `Op`.
+_LOSES_NAMES = 1 << Gap.LOST_NAMES | 1 << Gap.FILE_FULL
 _DAMAGED = "part of its ledger was deleted or cut short"
 
 
@@ -37,8 +38,12 @@ def read_groups(header: Header, raw_groups: list[RawGroup], names: Names) -> lis
     for raw in raw_groups:
         name, count, nbytes = raw.site, raw.count, raw.bytes
         site = names.site(name, raw.outcome)
-        if not site.kind:  # Its name was lost, and the ledger says so.
-            site = site._replace(kind=kind_name(raw.kind))
+        if not site.kind:
+            if names.was_swept(name):  # So its handles were released during this reading.
+                continue
+            # It may have been kept on purpose. With a gap to say so, it is not called a leak.
+            held = "its call site was lost" if header.gaps & _LOSES_NAMES else ""
+            site = site._replace(kind=kind_name(raw.kind), held=held)
         peak_count, peak_bytes = names.peaks(name)
         peaks = max(count, peak_count), max(nbytes, peak_bytes)
         groups.append(Group(site, count, nbytes, *peaks, pid, rank, layout.cohorts(raw)))
@@ -49,15 +54,16 @@ def read_snapshot(
     ledger_id: str,
     shared: Header,
     slot_limit: int,
-    names: Names,
-    map_names: Callable[[], bytes],
+    read_names: Callable[[], Names],
     *,
     alive: bool,
 ) -> Snapshot:
     """Read the ledger at `shared`, which its process may be writing, without holding that up."""
     raw_groups = layout.group_slots(shared, min(shared.slot_count, slot_limit))
     header, first_op = layout.copy_header(shared)
-    names.data = map_names()  # Last, so that it has every name used above.
+    names = read_names()  # Last, so that it has every name used above.
+    groups = tuple(read_groups(header, raw_groups, names))
+    findings = read_findings(header, finding_entries(header), names)
     coverage = read_coverage(header, names)
     # A live writer may have added slots since its file was measured.
     is_short = len(names.data) < header.names_size or (header.slot_count > slot_limit and not alive)
@@ -66,8 +72,8 @@ def read_snapshot(
     return Snapshot(
         _read_process(ledger_id, header, alive=alive),
         time.time(),
-        groups=tuple(read_groups(header, raw_groups, names)),
-        findings=read_findings(header, header.findings, names),
+        groups=groups,
+        findings=findings,
         coverage=coverage,
         step=header.step,
         init_count=header.init_count,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -102,11 +103,31 @@ _GAPS = {
         "the simulator refused {}, which it does not simulate, so the program did not run as it "
         "would on an NPU",
     ),
+    Gap.LOST_NAMES: (
+        "lost-names",
+        "the ledger had no room for more call sites, so some handles could not be judged",
+    ),
+    Gap.LOST_FINDINGS: (
+        "lost-findings",
+        "there were more different findings than the ledger keeps, suppressed ones included, so "
+        "some of the most frequent sort were lost",
+    ),
+    Gap.MANY_DEVICES: (
+        "many-devices",
+        "a device with an index above 63 was used, and its resets cannot be followed. "
+        "Renumber it with ASCEND_RT_VISIBLE_DEVICES",
+    ),
 }
 _BY_CALL = (Gap.UNKNOWN_FUNCTION, Gap.REFUSED_CALLS)
 CALL_GAPS = tuple(_GAPS[gap][0] for gap in _BY_CALL)
 """The codes of the gaps that belong to single calls, and so only to the gates around those."""
-_NO_STACKS = "Python {} has no stacks here: install acl_guard for that interpreter, and run with it"
+_NOTES = {
+    Gap.NO_PYTHON_STACKS: (
+        "Python {} has no stacks here: install acl_guard for that interpreter, and run with it"
+    ),
+    Gap.MANY_THREADS: "more than 256 threads used ACL at once, so some blocked calls may not show",
+}
+_CHANGED = "{} has changed or gone since it ran, so its frames are offsets and not lines"
 _OP_ROLES: dict[int, str] = {Op.RECORD: "recorded", Op.WAIT: "waited", Op.RESET: "reset"}
 
 
@@ -116,11 +137,11 @@ def read_coverage(header: Header, names: Names) -> Coverage:
     for gap in details.keys() & _BY_CALL:
         details[gap] = _listed(details[gap], *_called(header.blind_calls, gap, names))
         details[gap] += " and perhaps others" if all(c.serial for c in header.blind_calls) else ""
-    version = details.pop(Gap.NO_PYTHON_STACKS, None)
+    notes = [note.format(details.pop(gap)) for gap, note in _NOTES.items() if gap in details]
     return Coverage(
         calls={function_name(at): count for at, count in enumerate(header.successes) if count},
         gaps={_GAPS[gap][0]: _GAPS[gap][1].format(detail) for gap, detail in details.items()},
-        notes=() if version is None else (_NO_STACKS.format(version),),
+        notes=(*notes, *map(_CHANGED.format, names.changed_libraries)),
     )
 
 
@@ -136,6 +157,11 @@ def _called(calls: Iterable[RawBlindCall], gap: Gap, names: Names) -> list[str]:
 
 def _listed(*functions: str) -> str:
     return ", ".join(sorted(set(functions)))
+
+
+def finding_entries(header: Header) -> Iterable[RawFinding]:
+    """The entries that have ever been used."""
+    return itertools.islice(header.findings, header.finding_count)
 
 
 def read_findings(

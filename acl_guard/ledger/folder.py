@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import io
+import mmap
 import os
 import re
 import stat
@@ -12,6 +13,7 @@ import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 from acl_guard.errors import InputError
 from acl_guard.ledger.remains import PACKED, Remains
@@ -98,16 +100,18 @@ def remove(path: Path) -> None:
             file.unlink()
 
 
-def names_of(ledger: Path) -> bytes:
-    """What a ledger's file of names holds now. Empty if that is gone."""
-    with contextlib.suppress(OSError):
-        return _content(_companion(ledger))
+def live_names(ledger: Path) -> bytes:
+    """A view of a ledger's file of names, which reads as bytes do. Empty if that is gone."""
+    with contextlib.suppress(OSError, ValueError), opened(_companion(ledger)) as descriptor:
+        return cast("bytes", mmap.mmap(descriptor, 0, prot=mmap.PROT_READ))
     return b""
 
 
 def remains_of(ledger: Path) -> Remains:
     """What a dead process has left, whether or not it has been packed."""
-    names = names_of(ledger)  # First, as whoever packs it deletes these last.
+    names = b""
+    with contextlib.suppress(OSError):  # First, as whoever packs it deletes these last.
+        names = _content(_companion(ledger))
     content = _content(ledger)
     return Remains.unpack(content) if content.startswith(PACKED) else Remains(content, names)
 

@@ -15,7 +15,7 @@ from acl_guard.errors import InputError
 from acl_guard.ledger import folder
 from acl_guard.ledger.decode import read_snapshot
 from acl_guard.ledger.model import Coverage, Process
-from acl_guard.ledger.names import Names
+from acl_guard.ledger.names import Decoded, Names
 from acl_guard.ledger.remains import Remains
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime import layout
@@ -64,9 +64,8 @@ def read(path: Path, *, resolve_native: bool = True) -> Snapshot:
 
 def read_remains(path: Path, remains: Remains, *, resolve_native: bool = True) -> Snapshot:
     """What a dead process left at `path`, which need not be there any more."""
-    return _decode(
-        path, remains.ledger, _names_of(path, resolve_native), lambda: remains.names, alive=False
-    )
+    known = _decoded(path, resolve_native)
+    return _decode(path, remains.ledger, lambda: Names(remains.names, known), alive=False)
 
 
 def _read_live(path: Path, descriptor: int, resolve_native: bool) -> Snapshot:
@@ -75,15 +74,14 @@ def _read_live(path: Path, descriptor: int, resolve_native: bool) -> Snapshot:
     except ValueError:  # It is empty.
         return _unwritten(path, alive=True)
     with mapping:
-        names = _names_of(path, resolve_native)
-        return _decode(path, mapping, names, lambda: folder.names_of(path), alive=True)
+        known = _decoded(path, resolve_native)
+        return _decode(path, mapping, lambda: Names(folder.live_names(path), known), alive=True)
 
 
 def _decode(
     path: Path,
     content: bytes | mmap.mmap,
-    names: Names,
-    read_names: Callable[[], bytes],
+    read_names: Callable[[], Names],
     *,
     alive: bool,
 ) -> Snapshot:
@@ -94,7 +92,7 @@ def _decode(
         return _unwritten(path, alive=alive)
     slots = (len(content) - layout.HEADER_SIZE) // layout.SLOT_SIZE
     with layout.header_in(content) as header:
-        snapshot = read_snapshot(path.stem, header, slots, names, read_names, alive=alive)
+        snapshot = read_snapshot(path.stem, header, slots, read_names, alive=alive)
     peaks = (max(g.peak_count, g.peak_bytes, *map(abs, g.cohorts)) for g in snapshot.groups)
     counters = snapshot.step, snapshot.serial, sum(snapshot.coverage.calls.values())
     if max([*counters, *peaks]) >= 1 << 63:  # No recording could hold it.
@@ -103,8 +101,8 @@ def _decode(
 
 
 @functools.lru_cache(maxsize=128)
-def _names_of(_path: Path, resolve_native: bool) -> Names:
-    return Names(resolve_native=resolve_native)
+def _decoded(_path: Path, resolve_native: bool) -> Decoded:
+    return Decoded(resolve_native=resolve_native)
 
 
 def _unwritten(path: Path, *, alive: bool) -> Snapshot:

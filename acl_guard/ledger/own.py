@@ -9,9 +9,14 @@ from dataclasses import replace
 
 from acl_guard import frameworks
 from acl_guard.ledger import decode, folder
-from acl_guard.ledger.findings import read_blind_calls, read_coverage, read_findings
+from acl_guard.ledger.findings import (
+    finding_entries,
+    read_blind_calls,
+    read_coverage,
+    read_findings,
+)
 from acl_guard.ledger.model import Coverage, Finding, Group, Site, Stack
-from acl_guard.ledger.names import Names
+from acl_guard.ledger.names import Decoded, Names
 from acl_guard.ledger.snapshot import Snapshot
 from acl_guard.runtime import ledger, loader, process, tokens
 from acl_guard.runtime.tables import KINDS
@@ -33,9 +38,7 @@ def snapshot(*, ask_torch: bool = True) -> Snapshot:
     loader.watch()
     if ask_torch:
         _note_frameworks_memory()
-    whole = decode.read_snapshot(
-        ledger_id(), header(), sys.maxsize, _names(), ledger.own_names, alive=True
-    )
+    whole = decode.read_snapshot(ledger_id(), header(), sys.maxsize, _names, alive=True)
     return replace(whole, coverage=_in_memory(whole.coverage))
 
 
@@ -73,7 +76,8 @@ def findings_since(serial: int, wanted: GateFilter) -> list[Finding]:
     live = header()
     if live.last_finding <= serial:
         return []
-    chosen = [f for f in live.findings if f.serial > serial and wanted(f.key.gate, f.serial)]
+    entries = finding_entries(live)
+    chosen = [f for f in entries if f.serial > serial and wanted(f.key.gate, f.serial)]
     return list(read_findings(live, chosen, _names()))
 
 
@@ -106,15 +110,13 @@ def _in_memory(found: Coverage) -> Coverage:
 
 
 def _names() -> Names:
-    names = _names_of(ledger_id())
-    names.data = ledger.own_names()
-    return names
+    return Names(ledger.own_names(), _decoded(ledger_id()))
 
 
 @functools.lru_cache(maxsize=1)
-def _names_of(_ledger_id: str) -> Names:
+def _decoded(_ledger_id: str) -> Decoded:
     # Resolving native frames starts a program, which CANN forbids while a copy is running.
-    return Names(resolve_native=False)
+    return Decoded(resolve_native=False)
 
 
 def _note_frameworks_memory() -> None:

@@ -22,12 +22,13 @@ HEADER_SIZE = ffi.sizeof("ag_header")
 SLOT_SIZE = ffi.sizeof("ag_slot")
 NAME_SIZE = ffi.sizeof("ag_name")
 """What comes before each record in the table of names."""
+NAME_PLACES = 1 << lib.AG_PLACE_BITS
 
 EXITED_AT = ffi.offsetof("ag_header", "exited")
 NEWEST_SLOT_AT = HEADER_SIZE + ffi.offsetof("ag_slot", "older")
 """Slot 0 heads the list by age, so this is 0 when no handle is left."""
 PEAKS_AT = NAME_SIZE + ffi.offsetof("ag_site", "usage", "peak_count")
-"""From the id of a site."""
+"""From the place of a site."""
 _COHORTS = struct.Struct(f"{2 * lib.AG_COHORTS}q")
 _COHORTS_AT = ffi.offsetof("ag_group", "cohort_counts")
 
@@ -64,18 +65,17 @@ def cohorts(group: RawGroup) -> tuple[int, ...]:
     return _COHORTS.unpack_from(ffi.buffer(cast("FFI.CData", group)), _COHORTS_AT)
 
 
-def site_key(names: bytes, name: int) -> SiteKey:
-    """A copy of a site's key, zeroed if it is not there."""
-    return cast("SiteKey", _record("ag_site_key", names, name))
+def site_key(content: bytes) -> SiteKey:
+    """A name's content as a site's key."""
+    return cast("SiteKey", _record("ag_site_key", content))
 
 
-def frame(names: bytes, name: int) -> RawFrame:
-    """A copy of a frame, zeroed if it is not there."""
-    return cast("RawFrame", _record("ag_frame", names, name))
+def frame(content: bytes) -> RawFrame:
+    """A name's content as a frame."""
+    return cast("RawFrame", _record("ag_frame", content))
 
 
-def _record(c_type: str, names: bytes, name: int) -> FFI.CData:
-    copy, start = ffi.new(f"{c_type} *"), name + NAME_SIZE
-    content = names[start : start + ffi.sizeof(c_type)] if name else b""
-    ffi.memmove(copy, content, len(content))
+def _record(c_type: str, content: bytes) -> FFI.CData:
+    copy = ffi.new(f"{c_type} *")
+    ffi.memmove(copy, content, min(len(content), ffi.sizeof(c_type)))
     return copy

@@ -29,6 +29,10 @@ class Gap(IntEnum):
     GUARDS_ONLY = lib.AG_GAP_GUARDS_ONLY
     NO_PYTHON_STACKS = lib.AG_GAP_NO_PYTHON_STACKS
     REFUSED_CALLS = lib.AG_GAP_REFUSED_CALLS
+    LOST_NAMES = lib.AG_GAP_LOST_NAMES
+    LOST_FINDINGS = lib.AG_GAP_LOST_FINDINGS
+    MANY_DEVICES = lib.AG_GAP_MANY_DEVICES
+    MANY_THREADS = lib.AG_GAP_MANY_THREADS
 
 
 class Misuse(IntEnum):
@@ -94,6 +98,7 @@ class Origin(IntEnum):
 
 
 set_thread_scope = lib.ag_set_thread_scope
+has_room_for_label = lib.ag_has_room_for_label
 open_gate = lib.ag_gate_open
 anything_since = lib.ag_anything_since
 reset_peaks = lib.ag_reset_peaks
@@ -126,9 +131,27 @@ def own_groups(bounds: Sequence[int]) -> list[RawGroup]:
     return layout.collect(functools.partial(lib.ag_group_within, bounds, len(bounds)))
 
 
+class _HeldName(int):
+    """A name's id, which is not swept away while this object lives."""
+
+    hold: object
+
+
+def _held(hold: int) -> int:
+    name = _HeldName(hold & 0xFFFFFFFF)
+    # A finalizer in Python could swallow a KeyboardInterrupt.
+    name.hold = ffi.gc(ffi.cast("uint64_t", hold), lib.ag_let_go)
+    return name
+
+
+def hold(name: int) -> int:
+    """The same id, which stays valid for as long as the result is kept."""
+    return _held(lib.ag_hold(name))
+
+
 def tag(text: bytes) -> int:
-    """The id of a label and a reason to keep, which is the low half of a scope."""
-    return lib.ag_tag(text, len(text))
+    """The id of a label and a reason to keep, which is the low half of a scope. See `hold`."""
+    return _held(lib.ag_tag(text, len(text)))
 
 
 def origin_of(library: str) -> Origin:

@@ -74,6 +74,7 @@ class RawFinding:
     thread: int
     other_thread: int
     message: int
+    family: int
 
 
 class RawHolder:
@@ -163,12 +164,14 @@ class Header:
     serial: int
     slot_count: int
     names_size: int
+    finding_count: int
     init_count: int
     gaps: int
     gap_details: Sequence[int]
     step: int
     call_count: int
     last_finding: int
+    last_lost_finding: int
     shortage_count: int
     stream_op_count: int
     successes: Sequence[int]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -14,7 +15,7 @@ from acl_guard.runtime.process import ProcessLocal
 from acl_guard.runtime.tokens import current_scope
 
 _Function = TypeVar("_Function")
-_MOST_LABELS = 4096
+_RECENT_TAGS = 1024
 _MOST_CHARACTERS = 200
 
 around_keep: list[Callable[[], contextlib.AbstractContextManager[None]]] = []
@@ -41,8 +42,8 @@ class Block:
     """
 
     __slots__ = (
-        "_given", "_keeping", "_suspended", "_thread_blocks", "gate", "is_open", "label", "outer",
-        "reason", "scope",
+        "_given", "_keeping", "_suspended", "_tag", "_thread_blocks", "gate", "is_open", "label",
+        "outer", "reason", "scope",
     )  # fmt: skip
 
     def __init__(self, *, gate: int = 0, label: str = "", reason: str = "") -> None:
@@ -92,7 +93,8 @@ class Block:
         self.gate: int = gate or (outer.gate if outer else 0)
         self.label: str = label or (outer.label if outer else "")
         self.reason: str = reason or (outer.reason if outer else "")
-        self.scope = self.gate << 32 | tag(self.label, self.reason)
+        self._tag = tag(self.label, self.reason)
+        self.scope = self.gate << 32 | self._tag
         if reason and around_keep:
             self._keeping = contextlib.ExitStack()
             for manager in around_keep:
@@ -124,15 +126,14 @@ def take_innermost(blocks: list[Block]) -> Block:
 
 
 def tag(label: str, reason: str) -> int:
-    """The core's number for a label and a reason to keep. Past a limit, new texts share one."""
-    if not (label or reason):
-        return 0
-    if (label, reason) not in _tags.numbers:
-        if len(_tags.numbers) >= _MOST_LABELS:
-            label, reason = label and "(other)", reason and "(other)"
-        text = f"{label}\0{reason}".encode(errors="surrogatepass")
-        _tags.numbers[label, reason] = ledger.tag(text)
-    return _tags.numbers[label, reason]
+    """The core's number for a label and a reason to keep. It is valid while the result is kept."""
+    return _tags.recent(label, reason) if label or reason else 0
+
+
+def _new_tag(label: str, reason: str) -> int:
+    if label and not ledger.has_room_for_label():
+        label = "(other)"
+    return ledger.tag(f"{label}\0{reason}".encode(errors="surrogatepass"))
 
 
 class _Tagging:
@@ -197,7 +198,7 @@ class _Tags(ProcessLocal):
     """Tags are places in one process's ledger, so a forked child is in no block."""
 
     def __init__(self) -> None:
-        self.numbers: dict[tuple[str, str], int] = {}
+        self.recent = functools.lru_cache(_RECENT_TAGS)(_new_tag)
         while _thread.open:
             _thread.open.pop().is_open = False
         _current_block.set(None)

@@ -33,7 +33,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LettingGo = Callable[[], AbstractContextManager[object]]
 
 # These leave a block's own handles in doubt. The other gaps are about what came before it.
-_BLINDING = ("lost-records", "lost-hooks")
+_BLINDING = ("lost-records", "lost-names", "lost-hooks")
 
 CLEAN = Verdict()
 """What a gate gives when there was nothing to look at."""
@@ -171,10 +171,12 @@ class Gate:
                 verdict = self._look(tensors)
         header = own.header()
         if header.gaps:
+            has_lost_own = header.last_lost_finding > self._bounds[0]
+            blinding = (*_BLINDING, "lost-findings") if has_lost_own else _BLINDING
             gaps = own.gaps_since(self._bounds[0], self._sees) + [
                 gap
                 for code, gap in own.coverage().gaps.items()
-                if code in _BLINDING or (self._strict and code not in CALL_GAPS)
+                if code in blinding or (self._strict and code not in CALL_GAPS)
             ]
             verdict.gaps.extend(f"{gap}." for gap in gaps)
             for doubt in () if self._strict else new_doubts():
@@ -197,7 +199,7 @@ def collect_garbage() -> None:
 def new_doubts() -> list[str]:
     """What may have been missed, though it fails only a strict gate. Each is given once."""
     gaps = own.coverage().gaps
-    codes = gaps.keys() - {*_BLINDING, *CALL_GAPS, "guards-only", *_has_warned_of}
+    codes = gaps.keys() - {*_BLINDING, *CALL_GAPS, "guards-only", "lost-findings", *_has_warned_of}
     _has_warned_of.update(codes)
     return [f"{gaps[code]}." for code in sorted(codes)]
 

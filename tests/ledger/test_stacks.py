@@ -11,8 +11,6 @@ import pytest
 
 import acl_guard as ag
 
-KEPT_FRAMES = 32
-
 
 class Probe:
     """Each call allocates a buffer, under a label of its own, and notes the true stack."""
@@ -27,7 +25,7 @@ class Probe:
         with ag.label(name):
             buffer, frames = ag.DeviceBuffer(64), traceback.extract_stack()
         self.buffers.append(buffer)
-        self.expected[name] = [(f.filename, f.lineno, f.name) for f in frames[::-1][:KEPT_FRAMES]]
+        self.expected[name] = [(f.filename, f.lineno, f.name) for f in frames[::-1]]
 
     def check(self, count):
         found = {

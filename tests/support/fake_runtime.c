@@ -5,6 +5,9 @@
 #ifndef STATUS
 #define STATUS 0
 #endif
+#ifndef DEVICE
+#define DEVICE 0
+#endif
 
 static int will_crash;
 static __thread void *context, *destroyed_context;
@@ -72,7 +75,7 @@ int aclrtGetVersion(int32_t *major, int32_t *minor) {
 }
 
 int aclrtGetDevice(int32_t *device) {
-    *device = 0;
+    *device = DEVICE;
     return STATUS;
 }
 

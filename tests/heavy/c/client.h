@@ -56,7 +56,9 @@ static inline int function_named(const char *name) {
 /* Label the calling thread's handles with a number. Each number makes a site of its own. */
 static inline void label_with(unsigned number) {
     char text[16];
-    ag_set_thread_scope(ag_tag(text, (size_t)snprintf(text, sizeof text, "%u", number)));
+    uint64_t hold = ag_tag(text, (size_t)snprintf(text, sizeof text, "%u", number));
+    ag_set_thread_scope((uint32_t)hold);
+    ag_let_go(hold);
 }
 
 static inline uint64_t open_handles(void) {

@@ -3,7 +3,7 @@
 
 #include "client.h"
 
-enum { MANY_THREADS = AG_MAX_THREADS + 8, MANY_NAMES = 140000, MANY_SLOTS = 20000 };
+enum { MANY_THREADS = AG_MAX_THREADS + 8, MANY_NAMES = 20000, MANY_SLOTS = 20000 };
 
 static pthread_barrier_t all_started;
 
@@ -22,19 +22,29 @@ static void fill_threads(void) {
     join_threads(&crew);
 }
 
-static void fill_names(void) {
+/* Each thread's names are swept while the others are in their calls. */
+static void *use_up_names(void *thread) {
+    OK(aclrtSetDevice(0));
     for (unsigned number = 0; number < MANY_NAMES; number++) {
         void *block;
-        label_with(number);
+        label_with(4 * number + (unsigned)(size_t)thread);
         OK(aclrtMalloc(&block, 64, 0) || aclrtFree(block));
     }
-    CHECK(ag_tag("one more", 8) == 0);
+    OK(aclrtResetDevice(0));
+    return NULL;
+}
+
+static void fill_names(void) {
+    team crew = {0};
+    start_threads(&crew, 4, use_up_names);
+    join_threads(&crew);
+    CHECK(ag_own_header()->names_size < 4 << 20);
 }
 
 static void fill_findings(void) {
-    for (unsigned number = 0; number < 3 * AG_MAX_FINDINGS; number++) {
+    for (uint64_t gate = 1; gate < AG_MAX_FINDINGS + 100; gate++) {
         void *block;
-        label_with(number);
+        ag_set_thread_scope(gate << 32);
         OK(aclrtMalloc(&block, 64, 0) || aclrtFree(block));
         CHECK(aclrtFree(block) != 0);
     }
