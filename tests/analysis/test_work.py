@@ -151,6 +151,13 @@ def test_a_high_water_mark_is_not_growth(service, gives_back):
     assert service.report()["verdict"] == "clean"
 
 
+def test_a_leak_that_starts_late_on_a_line_that_took_much_early_is_growth(service):
+    service.serve(5, service.keep, requests=200)
+    service.serve(80)
+    service.serve(20, service.keep)
+    assert service.report()["verdict"] == "growth"
+
+
 def test_a_leak_behind_a_cache_on_the_same_line_is_growth(service):
     requests = itertools.count()
     service.serve(100, lambda: ((n := next(requests)) < 60 or n % 20 == 0) and service.keep())

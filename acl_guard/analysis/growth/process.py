@@ -10,7 +10,7 @@ import numpy as np
 
 from acl_guard import frameworks
 from acl_guard.analysis import capacity, ranks
-from acl_guard.analysis.growth import ages, sums, trend
+from acl_guard.analysis.growth import sites, sums, trend
 from acl_guard.analysis.growth.work import LONGEST_LOAD_SECONDS, Working, passing, working
 from acl_guard.analysis.leaks import Growth
 from acl_guard.ledger.model import Call, Group, Site, is_memory
@@ -110,21 +110,12 @@ def _growth_in(view: Working) -> list[Growth]:
 
 
 def _growing_sites(view: Working) -> Iterator[Growth]:
-    """Each site alone, and then ever wider sums of those that did not grow."""
-    history, judge = view.history, ages.Judge(view)
-    rest = {row for row, site in enumerate(history.sites) if not site.reclaimed}
-    holding = set(np.flatnonzero(history.open[0].at(view.samples[-1])).tolist())
-    for parts_of in sums.LEVELS:
-        parts = [p for p in parts_of(view, sorted(rest), holding) if not holding.isdisjoint(p)]
-        for batch, series in sums.in_batches(view, parts):
-            for n, climb in judge.climbs(batch, series).items():
-                rows = sums.contributors(view, batch[n], holding, climb.onset)
-                if rows and (climb.sure or len(batch[n]) == 1):
-                    rest.difference_update(batch[n])
-                    sites = [history.sites[row] for row in rows]
-                    totals = (table.sums([rows])[0, view.samples] for table in history.open)
-                    found = _growth(view, sums.common(sites), climb, *totals)
-                    yield replace(found, parts=frozenset(map(ranks.common, sites)))
+    history = view.history
+    for rows, climb in sites.climbs(view):
+        parts = [history.sites[row] for row in rows]
+        totals = (table.sums([rows])[0, view.samples] for table in history.open)
+        found = _growth(view, sums.common(parts), climb, *totals)
+        yield replace(found, parts=frozenset(map(ranks.common, parts)))
 
 
 def _growing_tensors(view: Working) -> Iterator[Growth]:

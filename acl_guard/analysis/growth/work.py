@@ -27,6 +27,11 @@ class Working(NamedTuple):
     samples: Integers
     work: Floats
 
+    @property
+    def progress(self) -> Floats:
+        """The work as a share of the whole, from 0 to 1."""
+        return np.asarray((self.work - self.work[0]) / (self.work[-1] - self.work[0]))
+
     def sums(self, parts: Sequence[Sequence[int]], *, in_bytes: bool = True) -> Floats:
         """For each list of sites, what they had open together: in bytes if they have a size."""
         found = np.zeros((len(parts), len(self.samples)))
