@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 # Samples come quickly at first, so that a short job has enough, and then ever more seldom.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.2, 60
 _RUN_PARTS = 200
-_MOST_CPU_PARTS = 25  # Sampling takes at most one such part of a core.
+_MOST_CPU_PARTS = 25  # Sampling takes at most one such part of a core, after the first few.
+_FIRST_SAMPLES, _FIRST_CPU_PARTS = 32, 3
 
 
 class GrowthWatch:
@@ -71,7 +72,8 @@ class GrowthWatch:
             began = time.thread_time()
             self._sample(self._job.snapshots())
             period = min((now - self._started) / _RUN_PARTS, _LONGEST_SECONDS)
-            cost = min(_MOST_CPU_PARTS * (time.thread_time() - began), _LONGEST_SECONDS)
+            parts = _MOST_CPU_PARTS if self._sampler.most > _FIRST_SAMPLES else _FIRST_CPU_PARTS
+            cost = min(parts * (time.thread_time() - began), _LONGEST_SECONDS)
             self._due = now + max(period, cost)
 
     def _sample(self, snapshots: Sequence[Snapshot], *, is_last: bool = False) -> None:

@@ -70,7 +70,8 @@ class Monitor:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        self._failure = type(error).__name__ if isinstance(error, Exception) else ""
+        has_failed = isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code)
+        self._failure = type(error).__name__ if has_failed else ""
         self.close()
 
     def _close_at_exit(self) -> None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _MOST_SAMPLES = 1024
 _MOST_BYTES = 8 << 20
 _BYTES_FOR_A_SITE = 256
+_LONG_SECONDS = 10
 
 
 class Sampler:
@@ -33,18 +34,26 @@ class Sampler:
     def __init__(self) -> None:
         self._live: dict[str, _Samples] = {}
 
+    @property
+    def most(self) -> int:
+        """The most samples that a live process has."""
+        return max((len(samples.rows) for samples in self._live.values()), default=0)
+
     def sample(self, snapshots: Iterable[Snapshot], *, last: bool = False) -> Iterator[History]:
-        """Yields the history of each process that has ended, if it has enough samples to judge."""
+        """Yields the history of each process that has ended, unless it was too brief to judge."""
         for snapshot in snapshots:
             name, is_live = snapshot.process.id, snapshot.process.state == "live"
-            if is_live and name not in self._live:
+            if is_live and snapshot.has_activity and name not in self._live:
                 self._live[name] = _Samples()
             if (samples := self._live.get(name)) is None:
                 continue
             samples.add(snapshot)
             if last or not is_live:
                 del self._live[name]
-                if len(samples.rows) >= FEWEST_SAMPLES:
+                if (
+                    len(samples.rows) >= FEWEST_SAMPLES
+                    or snapshot.time - samples.rows[1].time > _LONG_SECONDS
+                ):
                     yield samples.history(snapshot)
 
 

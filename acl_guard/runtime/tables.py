@@ -127,7 +127,6 @@ LEFT_OUT = {text(row.name): text(row.reason) for row in ROWS if row.reason}
 """The functions that acquire or release and are not tracked, each with the reason."""
 QUERIES = {name for name, number in FUNCTIONS.items() if ROWS[number].status}
 """The functions that only ask whether something has run."""
-COPIES = {name for name, number in FUNCTIONS.items() if ROWS[number].other_memory}
 
 KIND_ROWS = [
     Kind(number, text(row.name), row.in_bytes, FUNCTION_NAMES[row.release], row.turn, row.takes)
@@ -136,6 +135,13 @@ KIND_ROWS = [
 """The table of kinds, by number. Row 0 stands for none."""
 KIND_NAMES = [kind.name for kind in KIND_ROWS]
 KINDS = {kind.name: kind.number for kind in KIND_ROWS[1:]}
+TRANSFERS = {
+    name
+    for name, number in FUNCTIONS.items()
+    if ROWS[number].other_memory
+    or (ROWS[number].kind == KINDS["host_memory"] and ROWS[number].bytes)
+}
+"""The functions that copy, or that acquire pinned memory to copy through."""
 
 
 def resource_behind(code: int, function: str = "") -> Resource | None:

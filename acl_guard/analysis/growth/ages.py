@@ -45,6 +45,10 @@ class Survivors:
             distances = abs(self._serials - self._serials[-1] * check.early / check.earlier)
             self._then[check] = history.cohorts(view.samples[distances.argmin()])
 
+    def cohorts(self, rows: Rows) -> Integers:
+        """How many of these sites' handles are in each cohort. All are 0 if that is not known."""
+        return np.asarray(_total(self._now, rows)[0])
+
     def leak_among(self, rows: Rows) -> Trend | None:
         """A slow leak that a working set hides in these sites' totals."""
         handles, nbytes = _total(self._now, rows)

@@ -43,11 +43,12 @@ _STEADY_SHARES = np.geomspace(0.001, 1, 24)[:, None, None]
 _MOSTLY = 0.7  # Of the last period's gains, what the steady part must explain.
 
 
-def may_be_a_cache(view: Working, amounts: Floats, counts: Floats) -> bool:
-    """Whether a site took much early, and has had no fewer handles since."""
+def may_be_a_cache(view: Working, counts: Floats, cohorts: Integers) -> bool:
+    """Whether a site took much early, still has that, and has had no fewer handles since."""
     warm = np.searchsorted(view.progress, 1 / WARM_UP_PARTS)
-    share = max(amounts[warm] / (amounts[-1] or 1), counts[warm] / counts[-1])
-    return bool(share > _EARLY_SHARE and np.diff(counts[warm:]).min(initial=0) >= 0)
+    has_replaced = cohorts[COHORTS // 2 :].sum() > _EARLY_SHARE * counts[-1]
+    is_early = counts[warm] > _EARLY_SHARE * counts[-1] and not has_replaced
+    return bool(is_early and np.diff(counts[warm:]).min(initial=0) >= 0)
 
 
 def judge(view: Working, amounts: Floats, counts: Floats, climb: Trend | None) -> Trend | None:
@@ -55,14 +56,11 @@ def judge(view: Working, amounts: Floats, counts: Floats, climb: Trend | None) -
     x = view.progress
     warm, last = np.searchsorted(x, [1 / WARM_UP_PARTS, _LAST_STRETCH])
     gains = np.diff(np.minimum.accumulate(counts[::-1])[::-1])
-    if not gains[warm:].any():  # It replaces blocks, maybe with larger ones.
-        if not climb or np.diff(amounts[warm:]).min(initial=0) < 0:
-            return climb
-        gains = 1.0 * (np.diff(amounts) > 0)
     late = np.flatnonzero(gains[warm:]) + warm
-    if climb and (not len(late) or np.count_nonzero(late >= last) > max(len(late) / 2, 3)):
+    if climb and np.count_nonzero(late >= last) > max(len(late) / 2, 3):
         return climb  # It is speeding up.
-    if not (climb or is_spread(np.histogram(x[late], COHORTS, (0, 1))[0], COHORTS // 2)):
+    cohorts = np.histogram(x[late], COHORTS, (0, 1))[0]
+    if not (len(late) and (climb or is_spread(cohorts, COHORTS // 2))):
         return None
 
     edges = np.unique(np.searchsorted(x, _PERIODS).clip(1, len(x) - 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +10,13 @@ import numpy as np
 from acl_guard import frameworks
 from acl_guard.analysis import capacity, ranks
 from acl_guard.analysis.growth import sites, sums, trend
-from acl_guard.analysis.growth.work import LONGEST_LOAD_SECONDS, Working, passing, working
+from acl_guard.analysis.growth.work import (
+    LONGEST_LOAD_SECONDS,
+    Working,
+    busy_part,
+    passing,
+    working,
+)
 from acl_guard.analysis.leaks import Growth
 from acl_guard.ledger.model import Call, Group, Site, is_memory
 from acl_guard.ledger.recording.series import Floats, History, Integers
@@ -43,7 +48,7 @@ class Study:
     samples: int
     growth: tuple[Growth, ...] = ()
     unjudged: tuple[Group, ...] = ()
-    """The sites that rose and still hold it, with no recurring work afterwards to judge them by."""
+    """The sites that rose with no recurring work afterwards to judge them by."""
     untracked: tuple[tuple[int, float], ...] = ()
     """Devices that fill though this process's handles do not: each index, and its bytes an hour."""
     resident: float = 0
@@ -63,8 +68,9 @@ def study(history: History) -> Study:
     if samples < FEWEST_SAMPLES:
         return Study(history.latest, samples)
     worked = working(history)
-    if len(worked.samples) >= FEWEST_SAMPLES:
-        view, growth = worked, _growth_in(worked)
+    view = busy_part(worked) if len(worked.samples) >= FEWEST_SAMPLES else worked
+    if is_judged := len(view.samples) >= FEWEST_SAMPLES:
+        growth = _growth_in(view)
     else:
         view = passing(history)
         found = [g for g in _growing_tensors(view) if g.as_of - g.onset > LONGEST_LOAD_SECONDS]
@@ -85,7 +91,7 @@ def study(history: History) -> Study:
         history.latest,
         samples,
         tuple(growth),
-        _unjudged(worked, growth),
+        _unjudged(worked, growth, is_judged),
         tuple(untracked.items()),
         resident,
         _stuck_call(history) if history.latest.process.state == "live" else None,
@@ -127,18 +133,21 @@ def _growing_tensors(view: Working) -> Iterator[Growth]:
                 yield _growth(view, Site(kind, (), index), climb, 0 * allocated, allocated)
 
 
-def _unjudged(view: Working, growth: Sequence[Growth]) -> tuple[Group, ...]:
+def _unjudged(view: Working, growth: Sequence[Growth], is_judged: bool) -> tuple[Group, ...]:
     history, count = view.history, len(view.samples)
-    if count >= FEWEST_SAMPLES:  # The rest was judged, and a jump or two is no growth.
+    if is_judged:  # The rest was judged, and a jump or two is no growth.
         since, fewest = view.samples[-1], 3
     else:
         since, fewest = view.samples[-_CLEARING_SAMPLES - 1] if count > _CLEARING_SAMPLES else 0, 1
-    rises = [(t.at(len(history)) > t.at(since)) * t.rises(since) for t in history.open]
-    rose = np.maximum(*rises) >= fewest
-    risen = set(itertools.compress(history.sites, rose))
+    rises = np.maximum(*(table.rises(since) for table in history.open))
+    holds = np.maximum(*(table.at(len(history)) > table.at(since) for table in history.open))
+    # A long rise is in doubt even if a teardown has released it.
+    rose = np.flatnonzero((holds & (rises >= fewest)) | (rises >= FEWEST_SAMPLES))
+    held = {group.site: group for group in history.latest.by_site()}
+    risen = (site for row in rose if not (site := history.sites[row]).reclaimed)
     known = {part for one in growth for part in one.parts}
-    still = (group for group in history.latest.by_site() if group.site in risen)
-    return tuple(group for group in still if ranks.common(group.site) not in known)
+    unknown = (site for site in risen if ranks.common(site) not in known)
+    return tuple(held.get(site) or Group(site, 0, 0) for site in unknown)
 
 
 def _exhausted(view: Working) -> dict[str, Working]:

@@ -14,6 +14,9 @@ from acl_guard.analysis.growth.trend import Trend
 from acl_guard.analysis.growth.work import Working
 from acl_guard.ledger.recording.series import Floats
 
+_MOST_RECORDS = 24
+_FAR = 3.5  # Times what it held after its warm-up.
+
 
 def climbs(view: Working) -> Iterator[tuple[Rows, Trend]]:
     """Each site alone, and then ever wider sums of those that did not grow."""
@@ -38,8 +41,9 @@ def _climbs_in(
     found = trend.find(view.work, amounts)
 
     # Sizes can hide a slow leak in their noise.
-    is_noisy = (np.diff(amounts) * (np.diff(counts) == 0)).any(axis=1)
-    noisy = np.setdiff1d(np.flatnonzero(is_noisy & (settled[:, -1] > settled[:, 0])), list(found))
+    is_noisy = (amounts != counts * (amounts[:, -1:] / counts[:, -1:])).any(axis=1)
+    has_risen = settled[:, -1] > settled.min(axis=1)
+    noisy = np.setdiff1d(np.flatnonzero(is_noisy & has_risen), list(found))
     for at, by_count in trend.find(view.work, counts[noisy]).items():
         if by_count.sure:
             n = int(noisy[at])
@@ -47,9 +51,21 @@ def _climbs_in(
 
     for n, part in enumerate(parts):
         climb = found.get(n)
-        if fading.may_be_a_cache(view, amounts[n], counts[n]):
+        if climb and not _gains_handles(settled[n]):
+            climb = climb if _swells(amounts[n, -settled.shape[1] :]) else None
+        elif fading.may_be_a_cache(view, counts[n], survivors.cohorts(part)):
             climb = fading.judge(view, amounts[n], counts[n], climb)
         elif not (climb and climb.sure) and (np.diff(settled[n]) < 0).any():
             climb = survivors.leak_among(part) or climb
         if climb and climb.rate > 0:
             yield part, climb
+
+
+def _gains_handles(counts: Floats) -> bool:
+    return bool(max(counts[-1], np.median(counts)) > counts.min())
+
+
+def _swells(amounts: Floats) -> bool:
+    """Whether blocks that replace others grow too often or too far for a high-water mark."""
+    rises = np.count_nonzero(np.diff(amounts) > 0)
+    return bool(rises >= min(_MOST_RECORDS, len(amounts) / 2) or amounts[-1] > _FAR * amounts[0])

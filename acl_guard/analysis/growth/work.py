@@ -11,13 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from acl_guard.ledger.recording.series import Floats, History, Integers
-from acl_guard.ledger.store.samples import count_calls
+from acl_guard.ledger.store.samples import FEWEST_SAMPLES, count_calls
 
 LONGEST_LOAD_SECONDS = 1800
 """What goes on acquiring for longer than this is at work, even if it does nothing else."""
 _MOST_LOADING = 0.75  # So is what acquires in more of its samples than this, and fills nothing.
 _SET_UP_CALLS = 32  # Such as aclInit and aclrtSetDevice.
-_MOST_COPIES_FOR_A_HANDLE = 32  # A framework loads many tensors into one block.
+_MOST_TRANSFERS = 32  # For each handle that is kept. A framework loads many tensors into one block.
+_LONGEST_SHUTDOWN = 0.15  # Of the work.
+_TEARDOWN_FALLS = 4  # A teardown is this many times any earlier fall.
+_BACKGROUND_PARTS = 2  # Background work has under one such part of the usual pace.
+_BACKGROUND_SHARE = 0.1  # Of the earlier samples, how many must have been as quiet.
 
 
 class Working(NamedTuple):
@@ -49,7 +53,6 @@ class Working(NamedTuple):
 def working(history: History) -> Working:
     """The part of a recording that shows recurring work."""
     handles = history.amounts(lambda _site: True, in_bytes=False)
-    nbytes = history.amounts(lambda _site: True, in_bytes=True)
     calls, steps = _recurring_calls(history, handles), np.maximum(np.diff(history.step), 0)
     # Steps are the better measure. A phase without them is measured by its calls, at their rate.
     calls_a_step = calls[steps > 0].sum() / max(steps.sum(), 1) or 1
@@ -57,12 +60,41 @@ def working(history: History) -> Working:
     samples = np.flatnonzero(np.diff(work, prepend=0) > 0)
     if len(samples) and samples[0] == 1:
         samples = np.append(0, samples)  # The work was going on already.
-
-    # A fall that lasts to the end is a teardown. It would hide the rise before it.
-    count_moves, byte_moves = np.diff(handles[samples]), np.diff(nbytes[samples])
-    rest = np.flatnonzero((count_moves >= 0) & (byte_moves >= 0))
-    samples = samples[: rest[-1] + 2 if len(rest) else 1]
     return Working(history, samples, work[samples])
+
+
+def busy_part(view: Working) -> Working:
+    """The same without what follows the real work, which would hide a rise."""
+    history = view.history
+    totals = np.array([history.amounts(lambda _site: True, in_bytes=u) for u in (False, True)])
+    view = _without_background(view, totals[0, view.samples])
+    return _without_teardown(view, totals[:, view.samples])
+
+
+def _without_background(view: Working, handles: Floats) -> Working:
+    """Leave out a last stretch of health checks or the like, as went on between busy times too."""
+    work, seconds = np.diff(view.work), np.diff(view.history.time)[view.samples[1:] - 1]
+    paces = work / np.maximum(seconds, np.median(seconds) / 2 or 1)
+    usual = np.average(paces, weights=work)
+    end = np.flatnonzero(paces >= usual / _BACKGROUND_PARTS)[-1] + 1
+    is_ordinary = np.quantile(paces[:end], _BACKGROUND_SHARE) < usual / _BACKGROUND_PARTS
+    has_risen = handles[-1] > handles[: end + 1].max() + 2
+    return view.until(end + 1) if is_ordinary and end >= FEWEST_SAMPLES and not has_risen else view
+
+
+def _without_teardown(view: Working, totals: Floats) -> Working:
+    """Leave out a fall that lasts to the end. It would hide the rise before it."""
+    end = len(view.samples)
+    if view.history.finished or view.history.latest.process.state != "live":
+        # A shutdown may do a little work after it has released everything.
+        ending = np.searchsorted(view.progress, 1 - _LONGEST_SHUTDOWN)
+        for levels in totals:
+            falls = np.maximum.accumulate(levels) - levels
+            lasting = np.minimum.accumulate(falls[::-1])[::-1]
+            is_down = lasting > max(_TEARDOWN_FALLS * falls[:ending].max(initial=0), falls[-1] / 2)
+            end = min(end, len(levels) - int(is_down.sum()))
+    steady = np.flatnonzero((np.diff(totals[:, :end]) >= 0).all(axis=0))
+    return view.until(steady[-1] + 2 if len(steady) else 1)
 
 
 def passing(history: History) -> Working:
@@ -76,13 +108,13 @@ def _recurring_calls(history: History, handles: Floats) -> Floats:
     calls = np.diff(history.calls) if is_counted else _estimated_calls(history)
     kept = np.diff(np.maximum.accumulate(handles))
     given_up = -np.diff(np.maximum.accumulate(handles[::-1])[::-1])
-    # Loading is an acquisition, the copies that fill it, and a wait for each.
-    copies = np.minimum(np.nan_to_num(np.diff(history.copies)), _MOST_COPIES_FOR_A_HANDLE * kept)
-    recurring = np.maximum(calls - kept - 2 * copies - given_up, 0)
+    # Loading is an acquisition, and the transfers that fill it, each with its wait or release.
+    transfers = np.nan_to_num(np.diff(history.transfers)).clip(0, _MOST_TRANSFERS * kept)
+    recurring = np.maximum(calls - kept - 2 * transfers - given_up, 0)
     is_loading = (recurring == 0) & (kept > 0) & (np.diff(history.step) == 0)
     # A sample's gap may be mostly idle, so it counts for no more than the usual one.
     seconds = np.minimum(gaps := np.diff(history.time), np.median(gaps))[is_loading].sum()
-    is_endless = np.mean(is_loading & (copies == 0)) > _MOST_LOADING
+    is_endless = np.mean(is_loading & (transfers == 0)) > _MOST_LOADING
     is_work = is_endless or seconds > LONGEST_LOAD_SECONDS
     return np.asarray(np.maximum(calls - given_up, 0) if is_work else recurring)
 

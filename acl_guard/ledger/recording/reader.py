@@ -45,8 +45,8 @@ def from_rows(
     rows: Sequence[Row], sites: Sequence[Site], last: Snapshot, *, finished: bool
 ) -> History:
     """The history that stored samples tell. Their site numbers are places in `sites`."""
-    time, step, rss, io_pressure, in_flight, devices, totals, calls, copies, serial, cohorts = zip(
-        *rows, strict=True
+    time, step, rss, io_pressure, in_flight, devices, totals, calls, transfers, serial, cohorts = (
+        zip(*rows, strict=True)
     )
     held = (_columns(blob, len(schema.TOTALS), len(sites))[:3] for blob in totals)
     counts, nbytes = table.tables(held, 2, len(sites))
@@ -56,7 +56,7 @@ def from_rows(
         time=_forwards(np.array(time, float)),
         step=np.array(step, np.int64),
         calls=np.array(calls, float),
-        copies=np.array(copies, float),
+        transfers=np.array(transfers, float),
         sites=tuple(sites),
         open=(counts, nbytes),
         serial=np.array(serial, float),

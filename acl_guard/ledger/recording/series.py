@@ -29,8 +29,8 @@ class History:
     step: Integers
     calls: Floats
     """How many ACL calls had succeeded, without those that only poll."""
-    copies: Floats
-    """How many of those were copies."""
+    transfers: Floats
+    """How many of those were copies, or acquired pinned memory."""
     sites: tuple[Site, ...]
     open: tuple[Table, Table]
     """Each site's handles, and then its bytes."""

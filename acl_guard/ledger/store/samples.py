@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from acl_guard.ledger.model import COHORTS, Site, State
 from acl_guard.ledger.store import schema
-from acl_guard.runtime.tables import COPIES, QUERIES
+from acl_guard.runtime.tables import QUERIES, TRANSFERS
 
 FEWEST_SAMPLES = 12
 """Growth cannot be judged by fewer."""
@@ -42,7 +42,7 @@ class Row(NamedTuple):
     devices: str
     totals: bytes
     calls: int | None = None
-    copies: int | None = None
+    transfers: int | None = None
     serial: int | None = None
     cohorts: bytes | None = None
 
@@ -70,11 +70,11 @@ def to_row(sample: Sample, number_of: Callable[[Site], int]) -> Row:
 
 
 def count_calls(snapshot: State) -> tuple[int, int]:
-    """The calls that have succeeded, and the copies among them. Polling is no work."""
+    """The calls that have succeeded, and the transfers among them. Polling is no work."""
     calls = snapshot.coverage.calls
     return (
         sum(count for name, count in calls.items() if name not in QUERIES),
-        sum(count for name, count in calls.items() if name in COPIES),
+        sum(count for name, count in calls.items() if name in TRANSFERS),
     )
 
 

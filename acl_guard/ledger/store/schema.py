@@ -35,7 +35,7 @@ CREATE TABLE samples (
     devices TEXT NOT NULL,
     totals BLOB NOT NULL,
     calls INTEGER,
-    copies INTEGER,
+    transfers INTEGER,
     serial INTEGER,
     cohorts BLOB
 );
