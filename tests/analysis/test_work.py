@@ -41,11 +41,16 @@ class Service:
     def load(self, samples):
         for _ in range(samples):
             for _ in range(20):
-                self.keep().copy_from(bytes(KIB))
+                with ag.HostBuffer(KIB) as staging:
+                    self.keep().copy_from(staging)
             self.sample()
 
     def idle(self, samples):
         self.serve(samples, requests=0)
+
+    def release(self):
+        while self.held:
+            self.held.pop().close()
 
     def report(self):
         self.sample(last=True)
@@ -55,8 +60,7 @@ class Service:
 @pytest.fixture
 def service(device, tmp_path):
     yield (made := Service(tmp_path))
-    for buffer in made.held:
-        buffer.close()
+    made.release()
 
 
 @pytest.mark.parametrize("afterwards", ["nothing", "a health check", "polling"])
@@ -97,6 +101,33 @@ def test_a_rise_with_no_recurring_work_is_incomplete(service, worked_before):
     assert report["verdict"] == "incomplete"
     assert "test_work.py" in report["gaps"][0]
     assert "no recurring work" in report["gaps"][0]
+
+
+def test_a_little_work_after_the_teardown_does_not_hide_growth(service):
+    service.serve(40, service.keep)
+    service.release()
+    service.serve(3)
+    assert service.report()["verdict"] == "growth"
+
+
+def test_a_night_of_health_checks_does_not_clear_the_leak_of_the_day(service):
+    service.serve(30, requests=2)
+    service.serve(40, lambda: service.random.random() < 0.3 and service.keep(), requests=12)
+    service.serve(40, requests=2)
+    assert service.report()["verdict"] == "growth"
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [(0, "clean"), (1, "growth")])
+def test_a_model_that_is_swapped_for_one_of_other_sizes(service, kept, verdict):
+    for version in range(8):
+        old = service.held[kept * version :]
+        for _ in range(12):
+            service.keep(KIB * service.random.randint(50 + 3 * version, 100 + 3 * version))
+        for buffer in old:
+            buffer.close()
+            service.held.remove(buffer)
+        service.serve(8)
+    assert service.report()["verdict"] == verdict
 
 
 def test_nothing_loads_for_hours(service):

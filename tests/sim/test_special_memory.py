@@ -77,6 +77,7 @@ def test_flags_and_sizes_are_checked(rt, page):
     assert rt.ask("MallocPhysical", GRANULE, physical_on(0), 1)[0] == 100000
     assert rt.ask("MallocPhysical", GRANULE, physical_on(0, attribute=2), 0)[0] == 100000
     assert rt.ask("MallocPhysical", GRANULE, physical_on(2), 0)[0] == 107001
+    assert rt.FreePhysical(physical) == rt.ReleaseMemAddress(start) == 0
 
 
 def test_physical_memory_is_on_the_device_that_its_properties_name(rt):
@@ -93,6 +94,7 @@ def test_a_mapping_with_no_access_is_usable_once_access_is_set(rt):
     assert (rt.Memset(start, 1, 7, 1), rt.violations()) == (107000, ["stale-handle"])
     assert rt.MemSetAccess(start, GRANULE, struct.pack("3i12x", 3, 0, 1), 1) == 0
     assert (rt.Memset(start, 1, 7, 1), rt.byte(start), rt.UnmapMem(start)) == (0, 7, 0)
+    assert rt.FreePhysical(physical) == rt.ReleaseMemAddress(start) == 0
 
 
 def test_an_exporter_closes_its_key_too(rt):

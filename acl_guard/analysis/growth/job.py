@@ -98,7 +98,7 @@ def _without_work(studies: Sequence[Study], suppressions: Sequence[Suppression])
     for one in studies:
         for group in one.unjudged:
             # What a process still had when it exited is a leak already, unless it is kept.
-            is_leak = one.latest.process.state == "exited" and group.count and not group.site.held
+            is_leak = one.latest.process.state == "exited" and not group.site.held
             if not (is_leak or any(rule.matches(group) for rule in suppressions)):
                 groups.append(group)
                 processes[one.latest.process] = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from acl_guard import frameworks
 from acl_guard.analysis import capacity, ranks
 from acl_guard.analysis.growth import sites, sums, trend
 from acl_guard.analysis.growth.work import (
+    FEWEST_RISES,
     LONGEST_LOAD_SECONDS,
     Working,
     busy_part,
@@ -48,7 +50,7 @@ class Study:
     samples: int
     growth: tuple[Growth, ...] = ()
     unjudged: tuple[Group, ...] = ()
-    """The sites that rose with no recurring work afterwards to judge them by."""
+    """The sites that rose and still hold it, with no recurring work afterwards to judge them by."""
     untracked: tuple[tuple[int, float], ...] = ()
     """Devices that fill though this process's handles do not: each index, and its bytes an hour."""
     resident: float = 0
@@ -136,18 +138,15 @@ def _growing_tensors(view: Working) -> Iterator[Growth]:
 def _unjudged(view: Working, growth: Sequence[Growth], is_judged: bool) -> tuple[Group, ...]:
     history, count = view.history, len(view.samples)
     if is_judged:  # The rest was judged, and a jump or two is no growth.
-        since, fewest = view.samples[-1], 3
+        since, fewest = view.samples[-1], FEWEST_RISES
     else:
         since, fewest = view.samples[-_CLEARING_SAMPLES - 1] if count > _CLEARING_SAMPLES else 0, 1
     rises = np.maximum(*(table.rises(since) for table in history.open))
     holds = np.maximum(*(table.at(len(history)) > table.at(since) for table in history.open))
-    # A long rise is in doubt even if a teardown has released it.
-    rose = np.flatnonzero((holds & (rises >= fewest)) | (rises >= FEWEST_SAMPLES))
-    held = {group.site: group for group in history.latest.by_site()}
-    risen = (site for row in rose if not (site := history.sites[row]).reclaimed)
+    risen = set(itertools.compress(history.sites, holds & (rises >= fewest)))
     known = {part for one in growth for part in one.parts}
-    unknown = (site for site in risen if ranks.common(site) not in known)
-    return tuple(held.get(site) or Group(site, 0, 0) for site in unknown)
+    still = (group for group in history.latest.by_site() if group.site in risen)
+    return tuple(group for group in still if ranks.common(group.site) not in known)
 
 
 def _exhausted(view: Working) -> dict[str, Working]:

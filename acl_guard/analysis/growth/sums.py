@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 import numpy as np
 
 from acl_guard.analysis.growth.blocks import WARM_UP_PARTS
-from acl_guard.analysis.growth.work import Working
+from acl_guard.analysis.growth.work import FEWEST_RISES, Working
 from acl_guard.ledger.model import Frame, Site
 from acl_guard.ledger.recording.series import Floats
 
@@ -21,7 +21,6 @@ _FEWEST_SHARES = 7.5
 _FEWEST_LATE_SHARES = 3.5
 _DWARFING = 10  # Times the usual rise.
 _CELLS = 2**19  # Series times samples that are laid out at once, which bounds the memory.
-_FEWEST_RISES = 3
 
 
 def in_batches(view: Working, parts: list[Rows]) -> Iterator[tuple[list[Rows], Floats]]:
@@ -91,7 +90,7 @@ def _grouped(view: Working, rows: Iterable[int], key: Callable[[Site], Hashable]
 
 def _alone(view: Working, rows: Rows, _holding: set[int]) -> list[Rows]:
     rises = np.maximum(*(table.rises() for table in view.history.open))
-    return [[row] for row in rows if rises[row] >= _FEWEST_RISES]
+    return [[row] for row in rows if rises[row] >= FEWEST_RISES]
 
 
 def _by_stack(view: Working, rows: Rows, _holding: set[int]) -> list[Rows]:

@@ -16,6 +16,8 @@ from acl_guard.ledger.store.samples import FEWEST_SAMPLES, count_calls
 LONGEST_LOAD_SECONDS = 1800
 """What goes on acquiring for longer than this is at work, even if it does nothing else."""
 _MOST_LOADING = 0.75  # So is what acquires in more of its samples than this, and fills nothing.
+FEWEST_RISES = 3
+"""Fewer are jumps, and no growth."""
 _SET_UP_CALLS = 32  # Such as aclInit and aclrtSetDevice.
 _MOST_TRANSFERS = 32  # For each handle that is kept. A framework loads many tensors into one block.
 _LONGEST_SHUTDOWN = 0.15  # Of the work.
@@ -78,7 +80,7 @@ def _without_background(view: Working, handles: Floats) -> Working:
     usual = np.average(paces, weights=work)
     end = np.flatnonzero(paces >= usual / _BACKGROUND_PARTS)[-1] + 1
     is_ordinary = np.quantile(paces[:end], _BACKGROUND_SHARE) < usual / _BACKGROUND_PARTS
-    has_risen = handles[-1] > handles[: end + 1].max() + 2
+    has_risen = handles[-1] >= handles[: end + 1].max() + FEWEST_RISES
     return view.until(end + 1) if is_ordinary and end >= FEWEST_SAMPLES and not has_risen else view
 
 
