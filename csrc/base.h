@@ -9,7 +9,8 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define COLD __attribute__((cold, noinline))
-/* For the few hot entry points: inline all that they call, but for what is COLD. */
+#define NOINLINE __attribute__((noinline))
+/* For the few hot entry points: inline all that they call, but for those two. */
 #define INLINE_ALL __attribute__((flatten))
 #define LENGTH(array) (sizeof(array) / sizeof(array)[0])
 

@@ -182,7 +182,7 @@ static void sweep(const ag_call *call, bool has_ended) {
 }
 
 /* References are counted before the call, so that of two racing resets only one is the last. */
-void ag_devices_before(ag_call *call) {
+COLD void ag_devices_before(ag_call *call) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
     ledger->device_calls.begun++;
@@ -221,7 +221,7 @@ static void undo_count(const ag_call *call, ag_device *device) {
         device->contexts++;
 }
 
-void ag_devices_ask(ag_call *call) {
+COLD void ag_devices_ask(ag_call *call) {
     if (call->row->action == AG_RESET_DEVICE || call->slot)
         call->default_state = ask_default_state(call->device);
 }
@@ -243,7 +243,7 @@ static void correct_count(ag_call *call, ag_device *device) {
         mark_for_sweep(call, device);
 }
 
-void ag_devices_after(ag_call *call, bool succeeded) {
+COLD void ag_devices_after(ag_call *call, bool succeeded) {
     const ag_row *row = call->row;
     ag_thread *thread = call->thread;
     ag_ledger *ledger = thread->ledger;

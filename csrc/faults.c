@@ -28,7 +28,7 @@ void ag_fault_clear(void) {
     ag_unlock(ledger);
 }
 
-int ag_fault_due(ag_fault *fault, ag_function function) {
+COLD int ag_fault_due(ag_fault *fault, ag_function function) {
     const ag_row *row = &ag_rows[function];
     bool counts = fault->function
                       ? fault->function == (int)function

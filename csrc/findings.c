@@ -115,7 +115,7 @@ static ag_suspicion write_finding(ag_thread *thread, ag_finding_key key, const c
     return suspicion;
 }
 
-ag_suspicion ag_find(ag_call *call, enum ag_misuse misuse, uint32_t site, ag_ending earlier) {
+COLD ag_suspicion ag_find(ag_call *call, enum ag_misuse misuse, uint32_t site, ag_ending earlier) {
     call->has_finding = true;
     site = without_tag(call->thread->ledger, site);
     ag_finding_key key = {misuse,         (uint32_t)(call->scope >> 32),

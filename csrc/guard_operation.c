@@ -21,7 +21,7 @@ ag_word ag_guard_invoke(ag_call *call, ag_function function, const ag_word *args
     return result;
 }
 
-uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c) {
+NOINLINE uint64_t ag_guard_call(int function, uint64_t a, uint64_t b, uint64_t c) {
     const ag_word args[1 + AG_NARROW_ARGS] = {0, a, b, c};
     ag_address target = ag_target(function);
     if (ag_rows[function].action == AG_UNWATCHED)

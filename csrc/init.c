@@ -28,7 +28,7 @@ COLD static void announce_lost_settings(const char *path) {
     errno = saved_errno;
 }
 
-int ag_count_init(const ag_call *call, int code) {
+COLD int ag_count_init(const ag_call *call, int code) {
     ag_ledger *ledger = call->thread->ledger;
     ag_header *header = ledger->header;
     bool is_init = call->row->action == AG_INIT;

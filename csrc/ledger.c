@@ -145,7 +145,7 @@ ag_ledger *ag_ledger_get(void) {
     return ledger;
 }
 
-void ag_gap(ag_ledger *ledger, enum ag_gap gap, const char *detail) {
+COLD void ag_gap(ag_ledger *ledger, enum ag_gap gap, const char *detail) {
     if (ag_note_gap(ledger, gap) && *detail)
         store_release(&ledger->header->gap_details[gap],
                       ag_intern_held(ledger, AG_TEXT, detail, strlen(detail)));

@@ -116,7 +116,7 @@ void ag_check_use(ag_call *call) {
         ag_check_order(call);
 }
 
-void ag_check_dead_release(ag_call *call, uint64_t handle) {
+COLD void ag_check_dead_release(ag_call *call, uint64_t handle) {
     ag_ledger *ledger = call->thread->ledger;
     ag_kind kind = call->row->kind;
     bool is_null = !handle && !(ag_kinds[kind].traits & NUMBERED); /* Refused, harmlessly. */
@@ -149,7 +149,7 @@ void ag_check_dead_release(ag_call *call, uint64_t handle) {
     }
 }
 
-void ag_check_late_release(ag_call *call) {
+COLD void ag_check_late_release(ag_call *call) {
     ag_ledger *ledger = call->thread->ledger;
     if (call->is_nested || call->has_finding)
         return;
@@ -172,7 +172,7 @@ static bool still_holds(ag_call *call, enum ag_misuse misuse, int code) {
     }
 }
 
-void ag_settle(ag_call *call, int code) {
+COLD void ag_settle(ag_call *call, int code) {
     const ag_finding *suspected = call->suspicion.finding;
     if (suspected && !still_holds(call, suspected->key.misuse, code)) {
         ag_retract(call->suspicion);

@@ -89,7 +89,8 @@ static uint32_t intern(ag_ledger *ledger, enum ag_name_type type, const void *co
     return id;
 }
 
-uint32_t ag_intern(ag_ledger *ledger, enum ag_name_type type, const void *content, size_t size) {
+COLD uint32_t ag_intern(ag_ledger *ledger, enum ag_name_type type, const void *content,
+                        size_t size) {
     return intern(ledger, type, content, size, 0);
 }
 
@@ -98,7 +99,7 @@ uint32_t ag_intern_held(ag_ledger *ledger, enum ag_name_type type, const void *c
     return intern(ledger, type, content, size, 1);
 }
 
-uint32_t ag_intern_text(ag_ledger *ledger, const char *text) {
+COLD uint32_t ag_intern_text(ag_ledger *ledger, const char *text) {
     return intern(ledger, AG_TEXT, text, strnlen(text, MOST_TEXT), 0);
 }
 

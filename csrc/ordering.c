@@ -20,8 +20,8 @@ static inline ag_stream_op *op_at(ag_header *header, uint32_t position) {
     return &header->stream_ops[position % AG_MAX_STREAM_OPS];
 }
 
-void ag_note_op(const ag_call *call, enum ag_op op, uint64_t stream, uint64_t event,
-                ag_slot *event_slot) {
+NOINLINE void ag_note_op(const ag_call *call, enum ag_op op, uint64_t stream, uint64_t event,
+                         ag_slot *event_slot) {
     ag_header *header = call->thread->ledger->header;
     uint32_t position = (uint32_t)header->stream_op_count;
     bool latching = event_slot && event_slot->flags & AG_LATCHING;
@@ -71,7 +71,7 @@ static bool may_be_pageable(const ag_call *call) {
 }
 
 /* A callback may wake the host, and a copy of pageable memory blocks on its stream. */
-void ag_finish_link(const ag_call *call) {
+COLD void ag_finish_link(const ag_call *call) {
     if (!call->row->direction || may_be_pageable(call))
         note_link(call->thread->ledger, ag_stream_of(call));
 }
@@ -223,7 +223,7 @@ static void meet_early_waits(const ag_call *call, ag_slot *event) {
     }
 }
 
-void ag_finish_order(ag_call *call) {
+NOINLINE void ag_finish_order(ag_call *call) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
     const uint32_t *status = (const uint32_t *)call->args[row->status];

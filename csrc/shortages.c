@@ -74,7 +74,7 @@ static ag_shortage *entry_for(ag_header *header, int code) {
     return least;
 }
 
-void ag_note_shortage(const ag_call *call, int code) {
+COLD void ag_note_shortage(const ag_call *call, int code) {
     const ag_row *row = call->row;
     ag_ledger *ledger = call->thread->ledger;
     int resource = ag_resource_behind(code, call->function);
@@ -110,7 +110,7 @@ static bool puts_right(const ag_call *call, ag_site_key failed) {
     return !(ag_kinds[failed.kind].traits & ON_DEVICE) || ag_device_of(call) == failed.device;
 }
 
-void ag_note_recovery(const ag_call *call) {
+COLD void ag_note_recovery(const ag_call *call) {
     ag_ledger *ledger = call->thread->ledger;
     ledger->is_short = false;
     for (int at = 0; at < AG_MAX_SHORTAGES; at++) {

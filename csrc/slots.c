@@ -190,7 +190,7 @@ void ag_slot_remove(ag_ledger *ledger, ag_slot *slot) {
 
 /* Leaks that no gate could tell apart share one slot, so that a program which leaks and resets for
  * ever does not fill the ledger. */
-void ag_slot_reclaim(ag_ledger *ledger, ag_slot *slot) {
+COLD void ag_slot_reclaim(ag_ledger *ledger, ag_slot *slot) {
     unindex(ledger, slot);
     if (slot->flags & AG_BORROWED) {
         free_slot(ledger, slot);

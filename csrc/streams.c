@@ -12,7 +12,7 @@ void ag_resolve_stream(ag_call *call) {
         call->stream = slot->context;
 }
 
-void ag_flag_stream(const ag_call *call) {
+COLD void ag_flag_stream(const ag_call *call) {
     ag_ledger *ledger = call->thread->ledger;
     if ((call->row->sets | call->row->clears) & AG_IN_BRANCH)
         store_relaxed(&ledger->has_captured, true);
@@ -21,7 +21,7 @@ void ag_flag_stream(const ag_call *call) {
         ag_slot_flag(slot, call->row->sets, call->row->clears);
 }
 
-void ag_name_default_stream(const ag_call *call, uint64_t handle) {
+COLD void ag_name_default_stream(const ag_call *call, uint64_t handle) {
     ag_ledger *ledger = call->thread->ledger;
     uint64_t context = call->thread->context;
     ag_slot *known = ag_slot_find(ledger, KIND_STREAM, handle);
@@ -37,7 +37,7 @@ void ag_name_default_stream(const ag_call *call, uint64_t handle) {
     ag_track(call, KIND_STREAM, handle, 0, AG_BORROWED | AG_DEFAULT_STREAM);
 }
 
-void ag_end_stream(const ag_call *call, uint64_t stream) {
+NOINLINE void ag_end_stream(const ag_call *call, uint64_t stream) {
     ag_ledger *ledger = call->thread->ledger;
     ag_note_op(call, AG_OP_STREAM_DONE, stream, 0, NULL);
     for (ag_slot *slot; (slot = ag_slot_find(ledger, KIND_SUBSCRIPTION, stream));)
