@@ -1,6 +1,6 @@
 """How often `report` is right about growth, on workloads that run as programs on the simulator.
 
-A seed takes under a minute for a day and nearly four for a week, so weeks run only if asked for.
+A seed takes several times as long for a week as for a day, so weeks run only if asked for.
 """
 
 import argparse
@@ -26,7 +26,7 @@ FEWEST_LEAKS = 5
 def load_workloads():
     os.environ["ACL_GUARD_RUNTIME"] = "sim"
     ag.sim.reset_counts()  # Loading the simulator makes its pyACL importable.
-    from benchmarks import workloads
+    from benchmarks import workloads, workloads_more  # noqa: F401 (it adds to the tables)
 
     return workloads
 
