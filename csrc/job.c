@@ -17,7 +17,7 @@
 
 enum { MOST_ESCAPES = 255, MEMBERS_BYTE = 1 };
 
-/* Programs with one file name and one way of escape share an entry, however often they start. */
+/* A program has one entry for each way of escape, however often and by whatever path it starts. */
 typedef struct {
     uint64_t key; /* 0 while the entry is free. */
     uint8_t escape;
@@ -132,7 +132,9 @@ static enum ag_escape escape_of_start(const char *path, char *const *environment
 
 static void enter_on_roll(const char *path, enum ag_escape escape) {
     const char *name = basename(path);
-    uint64_t key = hash_pair(hash_bytes(name, strlen(name)), escape) | 1;
+    struct stat status;
+    uint64_t file = stat(path, &status) == 0 ? hash_pair(status.st_dev, status.st_ino) : 0;
+    uint64_t key = hash_pair(hash_pair(hash_bytes(name, strlen(name)), file), escape) | 1;
     for (roll_entry *entry = roll->entries; entry < roll->entries + MOST_ESCAPES; entry++) {
         uint64_t found = 0;
         if (__atomic_compare_exchange_n(&entry->key, &found, key, false, __ATOMIC_RELAXED,

@@ -26,7 +26,12 @@ _TOOL = re.compile(
     r"|cat|grep|ls|ps|id|true|false|which|cc|gcc|g\+\+|c\+\+|ld|nm|objdump|readelf|addr2line"
     r"|sleep|echo|date|nproc|free|df|du|wc|head|tail|mkdir|rm|cp|mv|ln|chmod|touch|readlink"
     r"|tee|logger|gzip|jq|rg|ninja|ping|u?mount|wandb-core|torch_shm_manag(er)?"
+    r"|sed|sort|uniq|cut|tr|seq|stat|basename|dirname|realpath|pwd|whoami|printf|test|cmp|diff"
+    r"|(md5|sha\d+)sum|tar|unzip|gunzip|bzip2|xz|zstd|curl|wget|lspci|lsblk|lsmod|pgrep|uptime"
+    r"|(\w+-(\w+-)?linux-gnu-)?(cc|c\+\+|gcc|g\+\+|clang(\+\+)?|cpp|as|ar|ld|strip)(-[\d.]+)?"
 )
+_NAMES_ACL = re.compile(rb"libascendcl|libacl_rt|libnnopbase|torch_npu|(import|from) acl")
+_HEAD_OF_PROGRAM = 1 << 20  # A binary's libraries are named near its start.
 _ESCAPES: dict[int, str] = {
     Escape.ENVIRONMENT: "was started without acl-guard's LD_PRELOAD and ACL_GUARD_* variables, "
     "so its calls were not seen. Pass the environment on to it.",
@@ -39,9 +44,18 @@ _ESCAPES: dict[int, str] = {
 }
 
 
-def is_tool(program: str) -> bool:
-    """Whether it is known neither to use ACL nor to run scripts that may."""
-    return bool(_TOOL.fullmatch(Path(program).name))
+def is_tool(name: str, file: str) -> bool:
+    """Whether a program is known neither to use ACL nor to run scripts that may.
+
+    Its `file` tells a tool from a program of the user's that has the same name.
+    """
+    if not _TOOL.fullmatch(name):
+        return False
+    try:
+        with os.fdopen(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as program:
+            return not _NAMES_ACL.search(program.read(_HEAD_OF_PROGRAM) or b"")
+    except OSError:  # A tool is found on PATH, and not from some folder that the job was in.
+        return Path(file).is_absolute() or file == name
 
 
 class Roll:
@@ -77,7 +91,7 @@ class Roll:
         gaps = [
             f"{program} {_ESCAPES[escape]}"
             for program, escape in dict.fromkeys(escaped)
-            if escape in _ESCAPES and not is_tool(program)
+            if escape in _ESCAPES and not is_tool(Path(program).name, program)
         ]
         if _HEAD.unpack_from(content)[1]:
             gaps.append("More programs were started out of sight than there is room to name.")

@@ -38,7 +38,7 @@ def outwait(job_id: str, has_members: Callable[[], bool]) -> list[Straggler]:
         found = list(_members(job_id))
         if not any(member.is_sure for member in found) and has_members():
             found.append(Straggler(0, ""))
-        left = [member for member in found if not is_tool(member.name)]
+        left = [member for member in found if not _runs_a_tool(member)]
         if not left and was_empty:  # One look can miss a process that forks or execs just then.
             return []
         if not (was_empty := not left):
@@ -46,6 +46,16 @@ def outwait(job_id: str, has_members: Callable[[], bool]) -> list[Straggler]:
             if time.monotonic() - began > (_BUSY_GRACE_SECONDS if is_busy else _GRACE_SECONDS):
                 return [member for member in left if member.is_sure]
             time.sleep(_LOOK_SECONDS)
+
+
+def _runs_a_tool(member: Straggler) -> bool:
+    """A script has its own name, but its first argument is its interpreter."""
+    process = Path("/proc", str(member.pid))
+    try:
+        first = os.fsdecode((process / "cmdline").read_bytes().partition(b"\0")[0])
+    except OSError:
+        return False
+    return is_tool(Path(first).name, str(process / "exe"))
 
 
 class _Status(NamedTuple):

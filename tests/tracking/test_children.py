@@ -149,3 +149,28 @@ def test_ordinary_helpers_raise_no_alarm(job, tmp_path):
         f"{PYTHON} {write(tmp_path, source)}"
     )
     assert (done.returncode, done.report["verdict"]) == (0, "clean"), done.stderr
+
+
+def test_filters_and_compilers_need_no_environment(job):
+    names = "sort sed sha256sum tar gcc-12 clang++-17 aarch64-linux-gnu-g++ x86_64-pc-linux-gnu-ld"
+    done = job(f"for name in {names}; do cp /bin/true $name; env -i $PWD/$name; done")
+    assert (done.returncode, done.report["verdict"]) == (0, "clean"), done.stderr
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "env -i own/true leak",
+        "env -i /bin/true; env -i $PWD/own/true leak",
+        "cd own; env -i ./true leak",
+    ],
+    ids=["alone", "after-the-tool", "from-another-folder"],
+)
+def test_a_program_with_the_name_of_a_tool_is_no_tool(job, programs, start):
+    done = job(f"mkdir own; cp {programs}/user own/true; {start}; true")
+    assert "/true was started without" in only_gap(done)
+
+
+def test_nor_is_a_script_that_outlives_the_command(job, tmp_path):
+    write(tmp_path, f"#!{sys.executable}\n{OUTLIVE}\n", "logger").chmod(0o755)
+    assert only_gap(job(f"{tmp_path}/logger &")).startswith("logger (pid ")
