@@ -16,6 +16,7 @@ from acl_guard.ledger.model import COHORTS
 from acl_guard.ledger.recording.series import Floats, Integers
 
 _EARLY_SHARE = 0.55  # A site may be a cache if its warm-up took this share of what it holds.
+_CLEAR_SHARE = 0.7  # Below this, a climb in its totals is left in doubt, and not cleared.
 _PERIODS = np.linspace(0, 1, 33) ** 2
 _LAST_STRETCH = 0.75
 # What `steadiness` must pass for a possible leak and for a certain one: where the totals show a
@@ -70,7 +71,8 @@ def judge(view: Working, amounts: Floats, counts: Floats, climb: Trend | None) -
     is_sparse = len(clumps) < np.count_nonzero(edges > warm) / 3
     evidence = steadiness(x[edges], by_period / blocks.middle(clumps if is_sparse else gains[late]))
     possible, certain = _WITH_CLIMB if climb else _WITHOUT_CLIMB
-    if evidence < possible:
+    has_gained_much = counts[warm] < _CLEAR_SHARE * counts[-1]
+    if evidence < possible and not (climb and climb.sure and has_gained_much):
         return None
     if not climb:
         size = max(amounts[-1] - amounts[warm], 0) or amounts[-1] * (1 - counts[warm] / counts[-1])

@@ -69,15 +69,15 @@ def test_without_the_leaker_the_job_is_clean_and_with_it_the_leak_is_found(job):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ("size=256k", "could not be written"),
-        ("size=512k", "could not grow"),
+        ("size=384k", "could not be written"),
+        ("size=768k", "could not grow"),
         ("nr_inodes=5", "could not write to the ledger folder"),
     ],
 )
 def test_a_full_folder(job, tmpfs, options, said):
     # Once `run` has taken the first ledger away, files of the script's own take its place.
     script = f"""cd "$ACL_GUARD_DIR"; while ls *.ledger >/dev/null 2>&1; do sleep 0.01; done
-        head -c 192K /dev/zero >hog; touch 1 2 3 4 5 || :; leaker {BLOCKS}"""
+        head -c 320K /dev/zero >hog; touch 1 2 3 4 5 || :; leaker {BLOCKS}"""
     done = job(script, tmpfs(options))
     assert done.report["verdict"] == "incomplete"
     assert said in " ".join(done.stderr.split())
@@ -106,7 +106,7 @@ def test_a_child_that_starts_untracked_while_the_folder_is_full(job, tmpfs, buil
 @pytest.mark.parametrize(
     "script",
     [
-        'leaker 1; rm -r "$ACL_GUARD_DIR"',
+        'leaker 0; rm -r "$ACL_GUARD_DIR"',  # With a leak, `run` might read it first.
         "leaker 1 ledger-deleted",
         "leaker 1 no-descriptors",
         pytest.param("leaker 1 another-user", marks=needs_root),
