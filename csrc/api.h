@@ -123,7 +123,7 @@ enum ag_escape ag_escape_of(const char *path);
 
 /* ---- Reading ---- */
 
-enum { AG_COHORTS = 16 };
+enum { AG_COHORTS = 16, AG_INDEX_WORDS = 8 };
 
 typedef struct {
     uint64_t count, bytes, last_serial;
@@ -139,13 +139,15 @@ typedef struct {
 ag_header *ag_own_header(void);
 const char *ag_own_names(void);
 const char *ag_own_id(void);
-/* Group a ledger's first `slot_count` slots, which may be changing, into `groups`: zeroed, and a
- * power of two long. Returns how many groups there are, or -1 if `capacity` is too small. */
+/* Group a ledger's first `slot_count` slots, which may be changing, into `groups`. `capacity` is a
+ * power of two, and `index` has AG_INDEX_WORDS zeroed words for each. Returns how many groups there
+ * are, or -1 if `capacity` is too small. */
 int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *groups,
-                       size_t capacity);
+                       uint32_t *index, size_t capacity);
 /* The same, for this process's handles that are newer than an odd number of `bounds`: rising
  * serials, at least one. Handles older than all of them add nothing to the cost. */
-int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, size_t capacity);
+int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, uint32_t *index,
+                        size_t capacity);
 
 /* Copy a header that may be changing, without the findings that are half written. Returns the first
  * position in the ring of stream ops that the copy still has. */

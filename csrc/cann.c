@@ -1,12 +1,27 @@
 /* CANN's own libraries, which call the public functions too, and the layer below those. */
-#include <fnmatch.h>
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "interpose.h"
 #include "watch.h"
 
+/* In a pattern, `*` is any text and `#` any digit. fnmatch takes 10 KiB of the caller's stack for
+ * each `*`, which a thread may not have. */
+static bool matches(const char *name, const char *pattern) {
+    for (; *pattern != '*'; pattern++, name++) {
+        if (*pattern == '#' ? !isdigit((unsigned char)*name) : *pattern != *name)
+            return false;
+        if (!*pattern)
+            return true;
+    }
+    while (!matches(name, pattern + 1))
+        if (!*name++)
+            return false;
+    return true;
+}
+
 static bool matches_any(const char *name, const char *const *patterns) {
-    while (*patterns && fnmatch(*patterns, name, 0) != 0)
+    while (*patterns && !matches(name, *patterns))
         patterns++;
     return *patterns != NULL;
 }
@@ -49,7 +64,7 @@ enum ag_origin ag_origin_of_library(const char *path) {
         "libhybrid_executor.so*", "libom2_executor.so*", "libmsprofiler.so*", NULL};
     /* A user might choose one of these names too. */
     static const char *const in_tree[] = {
-        "libascendcl_*.so*", "libruntime.so*", "libruntime_common.so*", "libruntime_v[0-9]*.so*",
+        "libascendcl_*.so*", "libruntime.so*", "libruntime_common.so*", "libruntime_v#*.so*",
         "libacl_op_*.so*", "libacl_dvpp_*.so*", "libopapi_*.so*", "libhccl_*.so*", "libhcomm.so*",
         "libhcom_*.so*", "libge_*.so*", "liblowering.so*", "librts_engine.so*", "libllm_engine.so*",
         "libdflow_runner.so*", "libmodel_deployer.so*", "libnpu_sched_model_loader.so*",
@@ -65,7 +80,7 @@ enum ag_origin ag_origin_of_library(const char *path) {
 /* The runtime calls the program back, but a part of it that cannot name a public function makes no
  * call to one. If a call returns there, it was the tail call of a callback. */
 static bool only_calls_back(const ag_module *module, bool is_canns) {
-    if (is_canns && fnmatch("libruntime*", basename(module->info->dlpi_name), 0) == 0)
+    if (is_canns && matches(basename(module->info->dlpi_name), "libruntime*"))
         return true;
     if (!ag_module_find(module, "aclrtMalloc") || ag_module_imports(module, "dlsym") ||
         ag_module_imports(module, "mmDlsym"))
@@ -104,7 +119,7 @@ static int describe_caller(struct dl_phdr_info *info, size_t size, void *data) {
 
 ag_caller ag_caller_in(const char *path, uintptr_t base) {
     /* pyACL's acl.so lies in the tree too, but it makes the program's calls. */
-    bool is_library = fnmatch("lib*.so*", basename(path), 0) == 0;
+    bool is_library = matches(basename(path), "lib*.so*");
     enum ag_origin origin = ag_origin_of_library(path);
     caller_search search = {
         base, {origin, origin != AG_FROM_PROGRAM || (is_library && is_in_tree(path))}};

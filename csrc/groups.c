@@ -4,28 +4,30 @@
 
 typedef struct {
     ag_group *groups;
+    uint32_t *index; /* By hash, a group's place plus 1. */
     size_t capacity, used;
     double cohorts_per_serial;
 } group_table;
 
-/* Returns false when the table is half full. */
+/* Returns false when the table is full. */
 static inline bool add_to_group(group_table *table, const ag_slot *slot) {
     if (slot->flags & (AG_BORROWED | AG_RELEASING))
         return true;
     uint16_t outcome = slot->flags & AG_OUTCOME;
     ag_group *group;
     for (uint64_t at = hash_pair(slot->site, slot->gate);; at++) {
-        group = &table->groups[at & (table->capacity - 1)];
-        if (!group->count) {
-            if (++table->used > table->capacity / 2)
+        uint32_t *place = &table->index[at & (AG_INDEX_WORDS * table->capacity - 1)];
+        if (!*place) {
+            if (table->used == table->capacity)
                 return false;
-            *group = (ag_group){.site = slot->site,
-                                .gate = slot->gate,
-                                .outcome = outcome,
-                                .kind = slot->kind,
-                                .device = slot->device};
-            break;
+            table->groups[table->used] = (ag_group){.site = slot->site,
+                                                    .gate = slot->gate,
+                                                    .outcome = outcome,
+                                                    .kind = slot->kind,
+                                                    .device = slot->device};
+            *place = (uint32_t)++table->used;
         }
+        group = &table->groups[*place - 1];
         if (group->site == slot->site && group->gate == slot->gate && group->outcome == outcome &&
             group->kind == slot->kind)
             break;
@@ -38,14 +40,6 @@ static inline bool add_to_group(group_table *table, const ag_slot *slot) {
     if (slot->serial > group->last_serial)
         group->last_serial = slot->serial;
     return true;
-}
-
-static int64_t compact(group_table *table) {
-    int64_t count = 0;
-    for (size_t at = 0; at < table->capacity; at++)
-        if (table->groups[at].count)
-            table->groups[count++] = table->groups[at];
-    return count;
 }
 
 /* Copy a slot that is no newer than `latest` and did not change meanwhile. It races by design. */
@@ -69,24 +63,25 @@ __attribute__((no_sanitize_thread)) static inline bool read_slot(const ag_slot *
 /* Every slot that is kept was acquired before the scan began and released after, so all were live
  * together: one pass gives no phantom and no duplicate. */
 int64_t ag_group_slots(const ag_header *header, size_t slot_count, ag_group *groups,
-                       size_t capacity) {
+                       uint32_t *index, size_t capacity) {
     const ag_slot *slots = (const ag_slot *)(header + 1);
     uint64_t latest = load_acquire(&header->serial);
-    group_table table = {groups, capacity, 0, AG_COHORTS / ((double)latest + 1)};
+    group_table table = {groups, index, capacity, 0, AG_COHORTS / ((double)latest + 1)};
     for (size_t at = 1; at < slot_count; at++) {
         ag_slot copy;
         __builtin_prefetch(&slots[at + 64]); /* A page ahead, where the CPU's own would stop. */
         if (read_slot(&slots[at], latest, &copy) && !add_to_group(&table, &copy))
             return -1;
     }
-    return compact(&table);
+    return (int64_t)table.used;
 }
 
-int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, size_t capacity) {
+int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, uint32_t *index,
+                        size_t capacity) {
     ag_ledger *ledger = ag_ledger_get();
     if (!ledger)
         return 0;
-    group_table table = {groups, capacity, 0, 0};
+    group_table table = {groups, index, capacity, 0, 0};
     bool fits = true;
     ag_lock(ledger);
     for (ag_slot *slot = ag_slot_newest(ledger); fits && slot && slot->serial > bounds[0];
@@ -96,7 +91,7 @@ int64_t ag_group_within(const uint64_t *bounds, size_t count, ag_group *groups, 
         fits = count % 2 == 0 || add_to_group(&table, slot);
     }
     ag_unlock(ledger);
-    return fits ? compact(&table) : -1;
+    return fits ? (int64_t)table.used : -1;
 }
 
 /* An entry is cleared before it is given another key, and counted once it has one. */

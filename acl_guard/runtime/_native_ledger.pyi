@@ -7,6 +7,7 @@ from cffi import FFI
 from acl_guard.runtime.structs import Header
 
 class LedgerLib:
+    AG_INDEX_WORDS: Final[int]
     AG_COHORTS: Final[int]
     AG_MAGIC: Final[int]
     AG_LAYOUT: Final[int]
@@ -66,10 +67,16 @@ class LedgerLib:
     def ag_own_names(self) -> FFI.CData: ...
     def ag_own_id(self) -> FFI.CData: ...
     def ag_group_slots(
-        self, header: Header, slot_count: int, groups: FFI.CData, capacity: int, /
+        self, header: Header, slot_count: int, groups: FFI.CData, index: FFI.CData, capacity: int, /
     ) -> int: ...
     def ag_group_within(
-        self, bounds: Sequence[int], count: int, groups: FFI.CData, capacity: int, /
+        self,
+        bounds: Sequence[int],
+        count: int,
+        groups: FFI.CData,
+        index: FFI.CData,
+        capacity: int,
+        /,
     ) -> int: ...
     def ag_copy_header(self, header: Header, copy: Header, /) -> int: ...
     def ag_tag(self, text: bytes, size: int, /) -> int: ...

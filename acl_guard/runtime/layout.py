@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import struct
 from collections.abc import Callable, Iterator
@@ -29,6 +30,7 @@ NEWEST_SLOT_AT = HEADER_SIZE + ffi.offsetof("ag_slot", "older")
 """Slot 0 heads the list by age, so this is 0 when no handle is left."""
 PEAKS_AT = NAME_SIZE + ffi.offsetof("ag_site", "usage", "peak_count")
 """From the place of a site."""
+_new_uncleared = ffi.new_allocator(should_clear_after_alloc=False)
 _COHORTS = struct.Struct(f"{2 * lib.AG_COHORTS}q")
 _COHORTS_AT = ffi.offsetof("ag_group", "cohort_counts")
 
@@ -48,14 +50,16 @@ def copy_header(shared: Header) -> tuple[Header, int]:
 
 def group_slots(shared: Header, count: int) -> list[RawGroup]:
     """Add up the first `count` slots after a header. They may be changing."""
-    return collect(lambda table, size: lib.ag_group_slots(shared, count, table, size))
+    return collect(functools.partial(lib.ag_group_slots, shared, count))
 
 
-def collect(group_into: Callable[[FFI.CData, int], int]) -> list[RawGroup]:
+def collect(group_into: Callable[[FFI.CData, FFI.CData, int], int]) -> list[RawGroup]:
     """Run one of the core's grouping functions with a table that is large enough."""
-    table = ffi.new("ag_group[]", 256)
-    while (count := group_into(table, len(table))) < 0:
-        table = ffi.new("ag_group[]", len(table) * 32)
+    capacity, count = 2, -1
+    while count < 0:
+        capacity *= 16
+        table = _new_uncleared("ag_group[]", capacity)
+        count = group_into(table, ffi.new("uint32_t[]", lib.AG_INDEX_WORDS * capacity), capacity)
     # Copies, since an item of a cffi array does not keep that array alive.
     return [cast("RawGroup", ffi.new("ag_group *", raw)) for raw in table[0:count]]
 

@@ -280,3 +280,18 @@ def test_a_device_past_the_table_is_a_gap(tmp_path):
     report = tracked(tmp_path, sys.executable, "-c", source, options=()).report
     assert report["verdict"] == "incomplete"
     assert "index above 63" in report["gaps"][0]
+
+
+def test_the_smallest_thread_has_room_for_a_tracked_call(tmp_path):
+    source = """
+        import threading
+        from acl import rt
+
+        def work():
+            rt.set_device(0), rt.free(rt.malloc(8, 0)[0]), rt.reset_device(0)
+
+        threading.stack_size(32768)
+        threading.Thread(target=work).start()
+    """
+    done = tracked(tmp_path, sys.executable, write(tmp_path, source), LC_ALL="C.UTF-8")
+    assert (done.returncode, done.report["verdict"]) == (0, "clean"), done.stderr

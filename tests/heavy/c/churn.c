@@ -50,13 +50,15 @@ static void check_groups(const ag_group *groups, int64_t count) {
 /* Without the lock, as other processes read, and with it, as gates do. */
 static void *read_ledger(void *unused) {
     static ag_group groups[GROUPS];
+    static uint32_t index[AG_INDEX_WORDS * GROUPS];
     const ag_header *header = ag_own_header();
     while (!LOAD(&is_over)) {
-        memset(groups, 0, sizeof groups);
-        check_groups(groups, ag_group_slots(header, LOAD(&header->slot_count), groups, GROUPS));
-        memset(groups, 0, sizeof groups);
+        memset(index, 0, sizeof index);
+        check_groups(groups,
+                     ag_group_slots(header, LOAD(&header->slot_count), groups, index, GROUPS));
+        memset(index, 0, sizeof index);
         uint64_t serial = ag_gate_open() / 2;
-        check_groups(groups, ag_group_within(&serial, 1, groups, GROUPS));
+        check_groups(groups, ag_group_within(&serial, 1, groups, index, GROUPS));
         ag_anything_since(serial);
         ag_reset_peaks();
         ag_step();
