@@ -30,6 +30,7 @@ _HOMES = {
     # Readers of live processes, given made-up ones: at chosen times, or by the hundred.
     "diagnose": "acl_guard.doctor.live:diagnose",
     "StallWatcher": "acl_guard.doctor.stalls:StallWatcher",
+    "Sampler": "acl_guard.ledger.sampler:Sampler",
     "LedgerCollector": "acl_guard.report.metrics:LedgerCollector",
 }
 
