@@ -26,7 +26,7 @@ FEWEST_LEAKS = 5
 def load_workloads():
     os.environ["ACL_GUARD_RUNTIME"] = "sim"
     ag.sim.reset_counts()  # Loading the simulator makes its pyACL importable.
-    from benchmarks import workloads, workloads_more  # noqa: F401 (it adds to the tables)
+    from benchmarks import workloads
 
     return workloads
 

@@ -1,7 +1,4 @@
-"""A second set for `bench_verdicts`, under the rules of `workloads`, whose tables it joins.
-
-These too were written without sight of the method. Do not tune one to its verdict.
-"""
+"""The second set of workloads."""
 
 import functools
 from collections import OrderedDict, deque
@@ -9,7 +6,7 @@ from collections import OrderedDict, deque
 import acl
 
 import acl_guard as ag
-from benchmarks.workloads import (
+from benchmarks.workloads.common import (
     DAY,
     HOUR,
     KIB,
