@@ -130,6 +130,14 @@ def test_a_model_that_is_swapped_for_one_of_other_sizes(service, kept, verdict):
     assert service.report()["verdict"] == verdict
 
 
+def test_a_spike_that_is_under_way_at_the_last_sample_is_not_growth(service):
+    for samples in (10, 8, 12):
+        service.release()
+        service.serve(60)
+        service.serve(samples, service.keep)
+    assert service.report()["growth"] == []
+
+
 def test_nothing_loads_for_hours(service):
     service.load(100)
     service.idle(100)

@@ -135,13 +135,14 @@ def test_memory_that_is_mapped_without_access(device):
 
 
 def test_physical_memory_is_on_the_device_that_its_properties_name(device):
+    before = ag.snapshot()  # Such handles may outlive the reset that ends an earlier test.
     with ag.no_leaks():
         raw.ok("aclrtSetDevice", 1)
         address = raw.make("aclrtReserveMemAddress", PAGE, 0, 0, 0)
         raw.ok("aclrtSetDevice", 0)
         pages = pages_on(1)
         raw.ok("aclrtMapMem", address, PAGE, 0, pages, 0)
-        devices = {group.kind: group.site.device for group in ag.snapshot().by_site()}
+        devices = {group.kind: group.site.device for group in ag.snapshot().diff(before)}
         assert (devices["physical_memory"], devices["mapping"]) == (1, 1)
         raw.ok("aclrtResetDeviceForce", 0)
         raw.ok("aclrtSetDevice", 1)
@@ -345,12 +346,12 @@ def test_a_process_on_the_simulator_is_not_blamed_for_a_real_device(tmp_path):
 
 @pytest.mark.parametrize("holds_a_block", [False, True])
 def test_an_empty_request_to_a_pool_acquires_nothing(pair, holds_a_block):
-    stream, block = pair[0], ctypes.c_uint64()
+    stream, block, before = pair[0], ctypes.c_uint64(), ag.snapshot()
     with ag.no_leaks():
         pool = raw.make("aclrtMemPoolCreate", struct.pack("4iQ32x", 0, 0, 0, 1, 64 << 20))
         for size in [64] * holds_a_block + [0]:
             raw.ok("aclrtMemPoolMallocAsync", ctypes.byref(block), size, pool, stream)
-        sizes = [g.bytes for g in ag.snapshot().by_site() if g.kind == "device_memory"]
+        sizes = [g.bytes for g in ag.snapshot().diff(before) if g.kind == "device_memory"]
         assert sizes == [64] * holds_a_block
         if holds_a_block:
             raw.ok("aclrtMemPoolFreeAsync", block, stream)

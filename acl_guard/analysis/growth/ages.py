@@ -28,7 +28,8 @@ class _Check(NamedTuple):
     most_released: float
 
 
-_CHECKS = _Check(8, 10, 0.4), _Check(11, 13, 0)  # The second is for a leak that began later.
+# The second is for a leak that began later, and the rest for a working set that lives long.
+_CHECKS = _Check(8, 10, 0.4), _Check(11, 13, 0), _Check(6, 7, 0), _Check(4, 5, 0)
 _FEWEST_EARLY_SURVIVORS = 4  # To be certain.
 _WARM_UP_SURVIVORS = 3  # Times the middle's, from which the site may be a cache.
 
@@ -52,12 +53,9 @@ class Survivors:
     def leak_among(self, rows: Rows) -> Trend | None:
         """A slow leak that a working set hides in these sites' totals."""
         handles, nbytes = _total(self._now, rows)
-        if not (check := next((c for c in _CHECKS if fading.is_spread(handles, c.early)), None)):
+        if not (check := next((c for c in _CHECKS if self._have_stayed(rows, handles, c)), None)):
             return None
         early = slice(MIDDLE.start, check.early)
-        then = _total(self._then[check], rows)[0, : check.earlier].sum()
-        if then - handles[: check.early].sum() > check.most_released * handles[early].sum():
-            return None
         if handles[0] > _WARM_UP_SURVIVORS * handles[MIDDLE].sum():
             edges = np.arange(MIDDLE.start, MIDDLE.stop + 1) / COHORTS
             if not fading.steadiness(edges, handles[MIDDLE]):
@@ -71,6 +69,13 @@ class Survivors:
         amount = nbytes[early].sum() or handles[early].sum()
         rate = amount / (self._view.work[end] - self._view.work[begin])
         return Trend(int(begin), float(rate), bool(handles[early].sum() >= _FEWEST_EARLY_SURVIVORS))
+
+    def _have_stayed(self, rows: Rows, handles: Integers, check: _Check) -> bool:
+        if not fading.is_spread(handles, check.early):
+            return False
+        then = _total(self._then[check], rows)[0, : check.earlier].sum()
+        released = then - handles[: check.early].sum()
+        return bool(released <= check.most_released * handles[MIDDLE.start : check.early].sum())
 
 
 def _total(cohorts: dict[int, Integers], rows: Rows) -> Integers:

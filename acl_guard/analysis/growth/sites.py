@@ -14,6 +14,7 @@ from acl_guard.analysis.growth.trend import Trend
 from acl_guard.analysis.growth.work import Working
 from acl_guard.ledger.recording.series import Floats
 
+_NEW = 0.9  # Of the work.
 _MOST_RECORDS = 24
 _FAR = 3.5  # Times what it held after its warm-up.
 
@@ -51,6 +52,8 @@ def _climbs_in(
 
     for n, part in enumerate(parts):
         climb = found.get(n)
+        if climb and _is_a_spike(view, amounts[n], climb):
+            climb = climb._replace(sure=False)
         if climb and not _gains_handles(settled[n]):
             climb = climb if _swells(amounts[n, -settled.shape[1] :]) else None
         elif fading.may_be_a_cache(view, counts[n], survivors.cohorts(part)):
@@ -59,6 +62,14 @@ def _climbs_in(
             climb = survivors.leak_among(part) or climb
         if climb and climb.rate > 0:
             yield part, climb
+
+
+def _is_a_spike(view: Working, amounts: Floats, climb: Trend) -> bool:
+    """Whether a climb is new, and the site has given back about as much before."""
+    before = amounts[: climb.onset + 1]
+    given_back = (np.maximum.accumulate(before) - before).max()
+    is_new = view.progress[climb.onset] > _NEW
+    return bool(is_new and given_back > (amounts[-1] - before[-1]) / 2)
 
 
 def _gains_handles(counts: Floats) -> bool:
