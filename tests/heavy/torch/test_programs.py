@@ -36,7 +36,9 @@ def test_a_client_is_clean_and_every_call_is_seen(tmp_path, client, layout, allo
         PYTORCH_NPU_ALLOC_CONF=allocator,
     )
     report = done.report
-    assert (done.returncode, report["verdict"], report["notes"]) == (0, "clean", []), done.stderr
+    # It only loads, which gets a note if it takes long enough to be sampled.
+    notes = [note for note in report["notes"] if "no recurring work" not in note]
+    assert (done.returncode, report["verdict"], notes) == (0, "clean", []), done.stderr
     held = Counter()
     for group in report["held"]:
         held[group["kind"]] += group["count"]
