@@ -154,6 +154,10 @@ static inline uint32_t *ag_sweeps(const ag_ledger *ledger) {
     return (uint32_t *)ledger->names.base;
 }
 
+/* A hold keeps a name from being swept, and says which ledger it is in. */
+uint64_t ag_hold_on(const ag_ledger *ledger, uint32_t id);
+void ag_change_holds(ag_ledger *ledger, uint32_t id, int change);
+
 static inline void *ag_content(const ag_ledger *ledger, uint32_t id) {
     return (ag_name *)ledger->names.base + id % (1u << AG_PLACE_BITS) + 1;
 }

@@ -3,7 +3,6 @@
 #include "threads.h"
 
 enum { MOST_TEXT = 1024, LEAST_BETWEEN_SWEEPS = 1 << 20, NEXT_TENANT = 1 << AG_PLACE_BITS };
-enum { MOST_LIVE_TAGS = 4096, REFUSAL_BYTES = 256 };
 
 static inline ag_name *name_at(const ag_ledger *ledger, uint32_t id) {
     return (ag_name *)ag_content(ledger, id) - 1;
@@ -104,50 +103,14 @@ COLD uint32_t ag_intern_text(ag_ledger *ledger, const char *text) {
 }
 
 /* A hold has the pid above the id, as a forked child has other names. */
-static uint64_t hold_on(const ag_ledger *ledger, uint32_t id) {
+uint64_t ag_hold_on(const ag_ledger *ledger, uint32_t id) {
     return (uint64_t)ledger->header->pid << 32 | id;
 }
 
-static void change_holds(ag_ledger *ledger, uint32_t id, int change) {
+void ag_change_holds(ag_ledger *ledger, uint32_t id, int change) {
     pthread_mutex_lock(&ledger->names_lock);
     add_holds(ledger, id, change);
     pthread_mutex_unlock(&ledger->names_lock);
-}
-
-uint64_t ag_hold(uint32_t id) {
-    ag_ledger *ledger = ag_ledger_if_any();
-    if (!ledger)
-        return 0;
-    change_holds(ledger, id, 1);
-    return hold_on(ledger, id);
-}
-
-void ag_let_go(uint64_t hold) {
-    ag_ledger *ledger = ag_ledger_if_any();
-    if (ledger && hold == hold_on(ledger, (uint32_t)hold))
-        change_holds(ledger, (uint32_t)hold, -1);
-}
-
-uint64_t ag_tag(const char *text, size_t size) {
-    ag_ledger *ledger = ag_ledger_get();
-    if (!ledger)
-        return 0;
-    ag_lock(ledger);
-    ag_sweep_if_due(ledger);
-    ag_unlock(ledger);
-    return hold_on(ledger, ag_intern_held(ledger, AG_TEXT, text, size));
-}
-
-bool ag_has_room_for_label(void) {
-    ag_ledger *ledger = ag_ledger_if_any();
-    if (!ledger)
-        return true;
-    pthread_mutex_lock(&ledger->names_lock);
-    bool has_room = ledger->live_tags <= MOST_LIVE_TAGS;
-    if (!has_room) /* Only a sweep counts them again. */
-        ledger->bytes_until_sweep -= REFUSAL_BYTES;
-    pthread_mutex_unlock(&ledger->names_lock);
-    return has_room;
 }
 
 /* ---- Sweeping ---- */
